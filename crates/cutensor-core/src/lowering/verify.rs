@@ -1,11 +1,10 @@
 //! The checks that make it sound to run a lowering on arguments that match its signature.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
 
 use super::{Buffer, Candidate, Coefficient, Phase, Signature, Slicing, Slot, Step};
 use crate::nest::Access;
-use crate::overlap::may_overlap;
+use crate::overlap::{may_overlap, regions};
 use crate::{Error, ErrorKind, Result, TensorDescriptor};
 
 pub(super) fn verify(signature: &Signature, candidates: &[Candidate]) -> Result<()> {
@@ -30,6 +29,8 @@ pub(super) fn verify(signature: &Signature, candidates: &[Candidate]) -> Result<
 
 type Verdict = Result<(), &'static str>;
 
+const READ_TOO_LATE: &str = "an in-place input is read after its output is written";
+
 fn require(holds: bool, rule: &'static str) -> Verdict {
     if holds { Ok(()) } else { Err(rule) }
 }
@@ -42,7 +43,6 @@ fn footprint(tensor: &TensorDescriptor) -> Option<Vec<(usize, isize)>> {
 
 fn verify_candidate(signature: &Signature, candidate: &Candidate) -> Verdict {
     let mut temporaries = HashMap::new();
-    let mut written = vec![Written::default(); signature.outputs.len()];
     // A fused graph has a pair for every input and output of one layout, too many to scan.
     let in_place: BTreeSet<_> = signature.in_place.iter().copied().collect();
     require(
@@ -63,55 +63,67 @@ fn verify_candidate(signature: &Signature, candidate: &Candidate) -> Verdict {
         }
         verify_bindings(signature, step)?;
         verify_aliasing(&in_place, step)?;
-        for slot in &step.inputs {
-            let Buffer::Input(input) = slot.buffer() else { continue };
-            require(
-                !in_place
-                    .range((input, 0)..(input + 1, 0))
-                    .any(|&(_, output)| written[output].may_include(slot)),
-                "an in-place input is read after its output is written",
-            )?;
-        }
-        for slot in &step.outputs {
-            match slot.buffer() {
-                Buffer::Input(_) => return Err("a step writes to an input"),
-                Buffer::Output(index) if step.occasion.phase == Phase::Once => {
-                    written[index].add(slot)
-                }
-                Buffer::Output(_) | Buffer::Temporary(_) => {}
-            }
-        }
+        require(
+            !step.outputs.iter().any(|slot| matches!(slot.buffer(), Buffer::Input(_))),
+            "a step writes to an input",
+        )?;
+    }
+    if !in_place.is_empty() {
+        let visits = visits(signature, &in_place, candidate);
+        require(visits.iter().all(|visits| reads_come_first(visits)), READ_TOO_LATE)?;
     }
     signature.in_place.iter().try_for_each(|&pair| verify_in_place_loop(candidate, pair))
 }
 
-/// The parts of an output that steps before the loop have written.
-#[derive(Clone, Default)]
-struct Written<'a> {
-    slots: Vec<&'a Slot>,
-    /// The offset in bytes beyond the last of them, which spares a search while writes ascend.
-    end: Option<isize>,
+/// A use of an output's memory: a write before the loop, or a read of an input that may be in place.
+#[derive(Clone, Copy, PartialEq)]
+struct Visit<'a> {
+    slot: &'a Slot,
+    is_write: bool,
 }
 
-impl<'a> Written<'a> {
-    fn add(&mut self, slot: &'a Slot) {
-        if self.slots.last() != Some(&slot) {
-            self.end = self.end.max(Some(byte_span(slot).end));
-            self.slots.push(slot);
+/// For each output, its visits in order, from the first write.
+fn visits<'a>(
+    signature: &Signature,
+    in_place: &BTreeSet<(usize, usize)>,
+    candidate: &'a Candidate,
+) -> Vec<Vec<Visit<'a>>> {
+    let mut visits = vec![Vec::new(); signature.outputs.len()];
+    for step in &candidate.steps {
+        for slot in &step.inputs {
+            let Buffer::Input(input) = slot.buffer() else { continue };
+            for &(_, output) in in_place.range((input, 0)..(input + 1, 0)) {
+                if !visits[output].is_empty() {
+                    visits[output].push(Visit { slot, is_write: false });
+                }
+            }
+        }
+        for slot in step.outputs.iter().filter(|_| step.occasion.phase == Phase::Once) {
+            let Buffer::Output(output) = slot.buffer() else { continue };
+            let write = Visit { slot, is_write: true };
+            if visits[output].last() != Some(&write) {
+                visits[output].push(write);
+            }
         }
     }
-
-    /// Whether `read`, of an input that is this output's memory, may meet what is written.
-    fn may_include(&self, read: &Slot) -> bool {
-        let Some(end) = self.end else { return false };
-        !read.motions().is_empty()
-            || byte_span(read).start < end && self.slots.iter().any(|slot| may_meet(read, slot))
-    }
+    visits
 }
 
-fn byte_span(slot: &Slot) -> Range<isize> {
-    let (span, size) = (slot.tensor().span(), slot.tensor().dtype().size() as isize);
-    slot.byte_offset() + span.start * size..slot.byte_offset() + span.end * size
+/// Whether no read meets what an earlier visit has written.
+fn reads_come_first(visits: &[Visit<'_>]) -> bool {
+    if visits.iter().all(|visit| visit.is_write) {
+        return true;
+    }
+    let parts = visits.iter().map(|visit| (visit.slot.tensor(), visit.slot.byte_offset() as i128));
+    let mut written_in = vec![Vec::new(); visits.len()];
+    visits.iter().zip(regions(&parts.collect::<Vec<_>>())).all(|(visit, region)| {
+        let written = &mut written_in[region];
+        if visit.is_write {
+            written.push(visit.slot);
+            return true;
+        }
+        visit.slot.motions().is_empty() && !written.iter().any(|slot| may_meet(visit.slot, slot))
+    })
 }
 
 /// Whether two parts of the same memory may share a byte.
@@ -135,7 +147,8 @@ fn verify_motions(slicing: &Slicing, step: &Step) -> Verdict {
 
 /// In the loop, an in-place input is read only by the step that first writes its window.
 fn verify_in_place_loop(candidate: &Candidate, (input, output): (usize, usize)) -> Verdict {
-    let repeated = || candidate.steps.iter().filter(|step| step.occasion.phase != Phase::Once);
+    let loop_start = candidate.steps.partition_point(|step| step.occasion.phase == Phase::Once);
+    let repeated = || candidate.steps[loop_start..].iter();
     let has = |slots: &[Slot], buffer| slots.iter().any(|slot| slot.buffer() == buffer);
     let writes = |step: &Step| has(&step.outputs, Buffer::Output(output));
     let comes_first = |reader: &Step| {
@@ -156,7 +169,7 @@ fn verify_in_place_loop(candidate: &Candidate, (input, output): (usize, usize)) 
             && !others.any(may_precede)
     };
     let mut readers = repeated().filter(|step| has(&step.inputs, Buffer::Input(input)));
-    require(readers.all(comes_first), "an in-place input is read after its output is written")
+    require(readers.all(comes_first), READ_TOO_LATE)
 }
 
 fn verify_bindings(signature: &Signature, step: &Step) -> Verdict {
