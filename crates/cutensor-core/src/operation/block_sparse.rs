@@ -10,6 +10,10 @@ use crate::{
 };
 
 impl OperationDescriptor {
+    /// The most products of a block with a block that one contraction may have. Planning refuses
+    /// more. The limit may rise.
+    pub const MAX_BLOCK_PRODUCTS: usize = 4_000_000;
+
     /// α·Σ u(A)·u(B) + β·u(C) for block-sparse tensors, in the blocks that `output` lists and no
     /// others. A block to which no product contributes gets β·u(C), or zero.
     /// [`BlockSparseDescriptor::of_product`] lists those that some product reaches.
@@ -17,6 +21,21 @@ impl OperationDescriptor {
     /// Each tensor is passed as its flat [buffer](BlockSparseDescriptor::buffer), and that is what
     /// [`inputs`](Self::inputs) and [`output`](Self::output) describe. C may store other blocks than
     /// the output. With the output's descriptor and modes, it can be passed in place.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{BlockSparseDescriptor, BlockSparseOperand, ComputeType, DType, OperationDescriptor};
+    ///
+    /// // The square of a block-diagonal matrix.
+    /// let matrix = BlockSparseDescriptor::new([[2, 3], [2, 3]], [[0, 0], [1, 1]], DType::F64)?;
+    /// let a = BlockSparseOperand::new(matrix.clone(), &[0, 1])?;
+    /// let b = BlockSparseOperand::new(matrix, &[1, 2])?;
+    /// let output = BlockSparseDescriptor::of_product(&a, &b, &[0, 2])?;
+    /// let square =
+    ///     OperationDescriptor::block_sparse_contraction(a, b, None, output, &[0, 2], ComputeType::F64)?;
+    /// assert_eq!(square.output().extents(), [4 + 9]);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If a mode's sections differ between tensors, a mode of the output is in neither factor, C's

@@ -9,6 +9,16 @@ use crate::invalid::{Invalid, Role};
 use crate::{Mode, Result, UnaryOp};
 
 /// An input of a block-sparse contraction: a tensor, a label for each axis, and an operator.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::{BlockSparseDescriptor, BlockSparseOperand, DType, UnaryOp};
+///
+/// let ket = BlockSparseDescriptor::new([[2, 3]], [[1]], DType::ComplexF64)?;
+/// let bra = BlockSparseOperand::new(ket, &[0])?.with_unary(UnaryOp::Conjugate);
+/// assert_eq!(bra.tensor().blocks()[0].tensor().extents(), [3]);
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct BlockSparseOperand {
     tensor: BlockSparseDescriptor,
@@ -55,14 +65,20 @@ impl BlockSparseDescriptor {
     /// and `b` contributes, sorted by their coordinates. Its type holds both of theirs.
     ///
     /// # Errors
-    /// If a mode's sections differ between the factors, or one of `modes` is repeated or in neither.
+    /// If a mode's sections differ between the factors, one of `modes` is repeated or in neither,
+    /// or more than [`MAX_BLOCK_PRODUCTS`](crate::OperationDescriptor::MAX_BLOCK_PRODUCTS) pairs of
+    /// blocks meet.
     pub fn of_product(
         a: &BlockSparseOperand,
         b: &BlockSparseOperand,
         modes: &[Mode],
     ) -> Result<Self> {
         let sections = Sections::of_factors(a, b)?.of_output(modes)?;
-        Self::new(sections, pairs::reached(a, b, modes), a.tensor.dtype().promote(b.tensor.dtype()))
+        Self::new(
+            sections,
+            pairs::reached(a, b, modes)?,
+            a.tensor.dtype().promote(b.tensor.dtype()),
+        )
     }
 }
 

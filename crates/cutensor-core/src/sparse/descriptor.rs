@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::mistake::Mistake;
-use crate::overlap::may_overlap;
+use crate::invalid::Invalid;
+use crate::overlap::{may_overlap, regions};
 use crate::{DType, Result, TensorDescriptor};
 
 /// The layout of a block-sparse tensor. Each axis is cut into *sections*, a *block* is one section
@@ -14,13 +15,14 @@ use crate::{DType, Result, TensorDescriptor};
 /// The stored blocks lie in one flat [buffer](Self::buffer), which is what an execution takes.
 ///
 /// ```
-/// use cutensor_core::{BlockSparseDescriptor, DType};
+/// # use cutensor_core as cutensor;
+/// use cutensor::{BlockSparseDescriptor, DType};
 ///
 /// // A 5x5 matrix with a 2x2 and a 3x3 block on its diagonal.
 /// let matrix = BlockSparseDescriptor::new([[2, 3], [2, 3]], [[0, 0], [1, 1]], DType::F64)?;
 /// assert_eq!(matrix.buffer().extents(), [13]);
 /// assert_eq!(matrix.blocks()[1].offset(), 4);
-/// # Ok::<(), cutensor_core::Error>(())
+/// # Ok::<(), cutensor::Error>(())
 /// ```
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct BlockSparseDescriptor(Arc<Pattern>);
@@ -46,7 +48,8 @@ impl BlockSparseDescriptor {
     /// coordinates. Blocks are row-major and packed in the order given. A section may be empty.
     ///
     /// # Errors
-    /// If a block is listed twice or is in no section, or the buffer is too large to address.
+    /// If a block is listed twice or is in no section, the rank is above
+    /// [`MAX_RANK`](TensorDescriptor::MAX_RANK), or an axis or the buffer is too long to address.
     pub fn new(
         sections: impl IntoIterator<Item = impl AsRef<[usize]>>,
         blocks: impl IntoIterator<Item = impl AsRef<[usize]>>,
@@ -73,6 +76,7 @@ impl BlockSparseDescriptor {
             blocks.push(Block { coordinates, tensor, offset });
             offset = next;
         }
+        check_sections(&sections)?;
         Self::assemble(sections, blocks, dtype)
     }
 
@@ -80,9 +84,20 @@ impl BlockSparseDescriptor {
     /// element at index zero, and its strides. The buffer then ends with the last element of any
     /// block, and what lies between blocks is never read or written.
     ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{BlockSparseDescriptor, DType};
+    ///
+    /// // The two diagonal blocks of a dense 5x5 matrix, where they lie.
+    /// let packed = BlockSparseDescriptor::new([[2, 3], [2, 3]], [[0, 0], [1, 1]], DType::F64)?;
+    /// let windows = packed.with_layouts([(0, [5, 1]), (12, [5, 1])])?;
+    /// assert_eq!(windows.buffer().extents(), [25]);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// Unless there is one layout for each block, with one stride for each axis, and no element is
-    /// before the start of the buffer.
+    /// before the start of the buffer or too far to address.
     pub fn with_layouts(
         &self,
         layouts: impl IntoIterator<Item = (usize, impl AsRef<[isize]>)>,
@@ -155,8 +170,12 @@ impl BlockSparseDescriptor {
     /// Checks that no element is stored twice. Blocks may interleave, as windows of a matrix do.
     pub(super) fn check_writable(&self) -> Result<(), Mistake> {
         let address = |block: &Block| (block.offset * self.dtype().size()) as i128;
-        let mut open: Vec<(usize, &Block)> = Vec::new();
-        for (index, block) in self.occupied_by_address() {
+        let blocks = self.occupied_by_address();
+        let parts: Vec<_> =
+            blocks.iter().map(|(_, block)| (&block.tensor, address(block))).collect();
+        let mut open_in: Vec<Vec<(usize, &Block)>> = vec![Vec::new(); blocks.len()];
+        for (&(index, block), region) in blocks.iter().zip(regions(&parts)) {
+            let open = &mut open_in[region];
             if !block.tensor.has_distinct_elements() {
                 return Err(Mistake::SelfOverlap { block: index });
             }
@@ -171,6 +190,20 @@ impl BlockSparseDescriptor {
         }
         Ok(())
     }
+}
+
+fn check_sections(sections: &[Vec<usize>]) -> Result<()> {
+    let (rank, limit) = (sections.len(), TensorDescriptor::MAX_RANK);
+    if rank > limit {
+        return Err(Invalid::Rank { rank, limit }.into());
+    }
+    for (axis, extents) in sections.iter().enumerate() {
+        let total: u128 = extents.iter().map(|&extent| extent as u128).sum();
+        if total > isize::MAX as u128 {
+            return Err(Mistake::AxisTooLong { axis, total }.into());
+        }
+    }
+    Ok(())
 }
 
 fn block_extents(sections: &[Vec<usize>], block: usize, place: &[usize]) -> Result<Vec<usize>> {

@@ -1,7 +1,7 @@
 //! Each rule that a block-sparse descriptor or contraction can break.
 
 use crate::invalid::Role;
-use crate::{Error, ErrorKind, Mode, UnaryOp};
+use crate::{Error, ErrorKind, Mode, OperationDescriptor, UnaryOp};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Mistake {
@@ -11,6 +11,14 @@ pub(super) enum Mistake {
     NoSection { block: usize, coordinates: Vec<usize>, axis: usize, count: usize },
     #[error("blocks {first} and {second} are duplicates: both are at {coordinates:?}")]
     Duplicate { first: usize, second: usize, coordinates: Vec<usize> },
+    #[error("the sections of axis {axis} add up to {total}, which is too long to address")]
+    AxisTooLong { axis: usize, total: u128 },
+    #[error(
+        "the contraction has more than {} products of blocks, which is the limit; use larger \
+         blocks, or compute the output's blocks in several operations",
+        OperationDescriptor::MAX_BLOCK_PRODUCTS
+    )]
+    TooManyProducts,
     #[error("the tensor has {expected} block(s), but {found} layout(s) were given")]
     LayoutCount { expected: usize, found: usize },
     #[error("block {block}: {cause}")]

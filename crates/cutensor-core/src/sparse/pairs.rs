@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::mistake::Mistake;
 use super::{Block, BlockSparseContraction, BlockSparseOperand};
-use crate::Mode;
+use crate::{Mode, OperationDescriptor};
 
 /// A section for some of the modes.
 #[derive(Default)]
@@ -56,13 +57,15 @@ pub(super) struct Contributions<'a> {
 }
 
 /// The contributions to each block of the output.
-pub(super) fn contributions(contraction: &BlockSparseContraction) -> Vec<Contributions<'_>> {
+pub(super) fn contributions(
+    contraction: &BlockSparseContraction,
+) -> Result<Vec<Contributions<'_>>, Mistake> {
     let (inputs, d) = (contraction.inputs(), contraction.output());
     let (a, b) = (&inputs[0], &inputs[1]);
     let (b_by_a, b_by_both) = (Index::new(b, &[a]), Index::new(b, &[a, d]));
     let (d_by_a, d_by_both) = (Index::new(d, &[a]), Index::new(d, &[a, b]));
     let mut all = vec![Contributions::default(); d.tensor().blocks().len()];
-    let mut position = Position::default();
+    let (mut position, mut count) = (Position::default(), 0);
     for (_, left) in a.tensor().occupied() {
         if !position.enter(a, left) {
             continue;
@@ -74,15 +77,18 @@ pub(super) fn contributions(contraction: &BlockSparseContraction) -> Vec<Contrib
                 position.enter(b, right);
                 for &(result, _) in d_by_both.at(&position) {
                     all[result].products.push([left, right]);
+                    count += 1;
                 }
             }
         } else {
             for &(result, block) in results {
                 position.enter(d, block);
                 let products = b_by_both.at(&position).iter().map(|&(_, right)| [left, right]);
+                count += products.len();
                 all[result].products.extend(products);
             }
         }
+        check_product_count(count)?;
     }
     if let Some(c) = inputs.get(2) {
         for (_, addend) in c.tensor().occupied() {
@@ -92,7 +98,15 @@ pub(super) fn contributions(contraction: &BlockSparseContraction) -> Vec<Contrib
             }
         }
     }
-    all
+    Ok(all)
+}
+
+/// A plan holds a step for each product, and a few thousand blocks can have billions.
+fn check_product_count(count: usize) -> Result<(), Mistake> {
+    match count <= OperationDescriptor::MAX_BLOCK_PRODUCTS {
+        true => Ok(()),
+        false => Err(Mistake::TooManyProducts),
+    }
 }
 
 /// The sections of `modes` at which the product of `a` and `b` is not zero by structure.
@@ -100,16 +114,22 @@ pub(super) fn reached(
     a: &BlockSparseOperand,
     b: &BlockSparseOperand,
     modes: &[Mode],
-) -> BTreeSet<Vec<usize>> {
+) -> Result<BTreeSet<Vec<usize>>, Mistake> {
     let b_by_a = Index::new(b, &[a]);
-    let (mut reached, mut position) = (BTreeSet::new(), Position::default());
+    let (mut meetings, mut position) = (Vec::new(), Position::default());
     for (_, left) in a.tensor().occupied() {
         if position.enter(a, left) {
-            for &(_, right) in b_by_a.at(&position) {
-                position.enter(b, right);
-                reached.insert(position.sections(modes));
-            }
+            meetings.push((left, b_by_a.at(&position)));
         }
     }
-    reached
+    check_product_count(meetings.iter().map(|(_, rights)| rights.len()).sum())?;
+    let mut reached = BTreeSet::new();
+    for (left, rights) in meetings {
+        position.enter(a, left);
+        for &(_, right) in rights {
+            position.enter(b, right);
+            reached.insert(position.sections(modes));
+        }
+    }
+    Ok(reached)
 }

@@ -40,8 +40,7 @@ pub(crate) fn lower(
         works: HashMap::new(),
         steps: vec![],
     };
-    let contributions = pairs::contributions(contraction);
-    // In this order, the verifier sees at a glance that C is read before it is overwritten.
+    let contributions = pairs::contributions(contraction)?;
     for (index, block) in contraction.output().tensor().occupied_by_address() {
         dense.fill(window(&output, block)?, &contributions[index])?;
     }
