@@ -16,6 +16,9 @@ const MOST_RAGGED: usize = 2;
 /// Results kept for all slices are alive together, and placing them takes quadratic time.
 const MOST_KEPT: usize = 1024;
 
+/// Once the slices can hardly be counted, few labels can be halved, and trying one is a pass over all.
+const MOST_TRIED: usize = 64;
+
 /// The operations that take as long as moving one element, and as launching one step.
 const ELEMENT_COST: f64 = 16.0;
 const LAUNCH_COST: f64 = 2e4;
@@ -161,8 +164,9 @@ impl<'a> Slicer<'a> {
             let others = count / self.cut(label, self.lengths[label]).pieces;
             others.checked_mul(self.cut(label, length).pieces).map(|_| (label, length))
         };
-        let Some((label, length)) =
-            ranking.into_iter().filter(|&label| self.lengths[label] > 1).find_map(halve)
+        let Some((label, length)) = (ranking.into_iter().filter(|&label| self.lengths[label] > 1))
+            .take(MOST_TRIED)
+            .find_map(halve)
         else {
             return aim == Aim::LessMemory && std::mem::take(&mut self.hoists);
         };

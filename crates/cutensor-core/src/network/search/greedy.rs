@@ -55,6 +55,9 @@ pub(super) fn absorb_small(network: &Network, negligible: f64) -> (Tree, Vec<usi
     (pass.growth.tree, left)
 }
 
+/// A pair that could be contracted, after its score and its index combinations.
+type Offer = Reverse<(Cost, Cost, Pair)>;
+
 struct Pass<'a> {
     network: &'a Network,
     growth: Growth,
@@ -113,26 +116,39 @@ impl<'a> Pass<'a> {
 
     /// Contracts neighbours, lowest score first and then cheapest first, until no pair has a score.
     fn contract_neighbours(&mut self, score: impl Fn(&Self, Pair) -> Option<f64>) {
+        // Most offers go stale unread, so the queue holds only the best of each node's.
+        let mut offers = vec![Vec::new(); 2 * self.network.factors.len()];
         let mut queue = BinaryHeap::new();
-        let mut neighbours = Vec::new();
-        let mut offer = |pass: &Self, queue: &mut BinaryHeap<_>, node: usize| {
-            neighbours.clear();
-            for &label in &pass.growth.tree.labels[node] {
-                neighbours.extend(pass.holders[label].range(..node).rev().take(HOLDERS_SEEN));
-            }
-            neighbours.sort_unstable();
-            neighbours.dedup();
-            let pairs = neighbours.iter().rev().take(NEIGHBOURS_SEEN).map(|&other| [other, node]);
-            let entry = |pair| Some(Reverse((Cost(score(pass, pair)?), pass.points(pair), pair)));
-            queue.extend(pairs.filter_map(entry));
-        };
-        self.waiting().into_iter().for_each(|node| offer(self, &mut queue, node));
+        for node in self.waiting() {
+            offers[node] = self.offers(node, &score);
+            queue.extend(offers[node].pop());
+        }
         while let Some(Reverse((.., pair))) = queue.pop().filter(|_| !self.is_hopeless) {
             if pair.iter().all(|&node| self.is_waiting[node]) {
                 let node = self.contract(pair);
-                offer(self, &mut queue, node);
+                pair.iter().for_each(|&used| offers[used] = Vec::new());
+                offers[node] = self.offers(node, &score);
+                queue.extend(offers[node].pop());
             }
+            let mut rest = std::iter::from_fn(|| offers[pair[1]].pop());
+            queue.extend(rest.find(|Reverse((.., [other, _]))| self.is_waiting[*other]));
         }
+    }
+
+    /// The pairs of `node` with earlier neighbours, the best last.
+    fn offers(&self, node: usize, score: impl Fn(&Self, Pair) -> Option<f64>) -> Vec<Offer> {
+        let mut neighbours: Vec<usize> = Vec::new();
+        for &label in &self.growth.tree.labels[node] {
+            neighbours.extend(self.holders[label].range(..node).rev().take(HOLDERS_SEEN));
+        }
+        neighbours.sort_unstable();
+        neighbours.dedup();
+        let pairs = neighbours.iter().rev().take(NEIGHBOURS_SEEN).map(|&other| [other, node]);
+        let offer = |pair| Some(Reverse((Cost(score(self, pair)?), self.points(pair), pair)));
+        let mut offers: Vec<_> = pairs.filter_map(offer).collect();
+        offers.sort_unstable();
+        offers.shrink_to_fit();
+        offers
     }
 
     /// Contracts all of `nodes`, and gives the result.
