@@ -6,6 +6,14 @@ use crate::DType;
 ///
 /// Arithmetic is complex if any operand is. The variants below `F32` are permissions: cuTENSOR
 /// uses them to reach tensor cores, and the other engines compute in `f32`.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::{ComputeType, DType};
+///
+/// assert_eq!(ComputeType::for_dtype(DType::F16), ComputeType::F32);
+/// assert_eq!(ComputeType::for_dtype(DType::ComplexF64), ComputeType::F64);
+/// ```
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum ComputeType {

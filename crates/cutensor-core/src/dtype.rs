@@ -6,7 +6,17 @@ use std::str::FromStr;
 use crate::invalid::Invalid;
 use crate::{Error, Result};
 
-/// The type of a tensor's elements.
+/// The type of a tensor's elements. Types are ordered only so that they can be sorted.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::DType;
+///
+/// assert_eq!("complex64".parse::<DType>()?, DType::ComplexF32);
+/// assert_eq!(DType::I32.promote(DType::F32), DType::F64);
+/// assert_eq!((DType::BF16.name(), DType::BF16.size()), ("bf16", 2));
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 #[non_exhaustive]
 pub enum DType {
@@ -175,7 +185,8 @@ impl fmt::Display for DType {
     }
 }
 
-/// Reads a short name such as `f32`, or NumPy's such as `float32`, in either case.
+/// Reads a short name such as `f32`, or NumPy's such as `float32`, in either case. The error for
+/// any other text lists the names.
 impl FromStr for DType {
     type Err = Error;
 

@@ -10,6 +10,16 @@ mod sealed {
 }
 
 /// A Rust type with the size and bit patterns of a [`DType`]. The trait is sealed.
+///
+/// A complex number is a `Complex<T>` or a `[T; 2]`, real part first.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::{DType, Element};
+///
+/// assert_eq!(f32::DTYPE, DType::F32);
+/// assert_eq!(<[f64; 2]>::DTYPE, DType::ComplexF64);
+/// ```
 pub trait Element:
     sealed::Sealed
     + bytemuck::NoUninit

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// The result of anything that can fail in this workspace.
+/// The result of any call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a caller can do about an [`Error`].
@@ -24,7 +24,19 @@ pub enum ErrorKind {
     Io,
 }
 
-/// A failure, with a [kind](Error::kind) to match on and a message that names the cause.
+/// A failure, with a [kind](Error::kind) to match on and a message that names the cause. The
+/// message's wording may change in any release. Cloning is cheap.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::{DType, ErrorKind, OperationDescriptor, TensorDescriptor};
+///
+/// let a = TensorDescriptor::contiguous(&[2, 3], DType::F32)?;
+/// let error = OperationDescriptor::einsum("ij,jk->ik", &[a.clone(), a]).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Invalid);
+/// assert!(error.to_string().starts_with("label 'j' has extent 3 in input 0 but 2 in input 1"));
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Failure>);
 

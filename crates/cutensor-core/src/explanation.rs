@@ -5,6 +5,18 @@ use std::fmt;
 use crate::Engine;
 
 /// A plan's account of itself. Its wording and its choice of engines may change in any release.
+///
+/// `Plan::explain` and `explain_for_cuda` give one. It prints as a line for each step, and the totals.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::Explanation;
+///
+/// /// The bytes that a plan moves only to suit an engine.
+/// fn copied_bytes(explanation: &Explanation) -> u128 {
+///     explanation.steps().iter().filter(|step| step.is_copy()).map(|step| step.bytes()).sum()
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Explanation {
     steps: Vec<StepExplanation>,

@@ -3,10 +3,22 @@
 use crate::invalid::Invalid;
 use crate::{Result, TensorDescriptor, UnaryOp};
 
-/// The label of an axis. Axes with the same label move together.
+/// The label of an axis. Axes with the same label move together. Any value will do.
 pub type Mode = i32;
 
 /// An input of an operation: a tensor, a label for each axis, and an operator applied on load.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::{DType, Mode, OperandDescriptor, TensorDescriptor, UnaryOp};
+///
+/// // The conjugate of a matrix's diagonal.
+/// let matrix = TensorDescriptor::contiguous(&[3, 3], DType::ComplexF64)?;
+/// let i = 'i' as Mode;
+/// let diagonal = OperandDescriptor::new(matrix, &[i, i])?.with_unary(UnaryOp::Conjugate);
+/// assert_eq!(diagonal.modes(), [i, i]);
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct OperandDescriptor {
     tensor: TensorDescriptor,

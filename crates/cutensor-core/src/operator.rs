@@ -27,6 +27,14 @@ macro_rules! operators {
 
 operators! {
     /// A function of one element.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{DType, UnaryOp};
+    ///
+    /// assert!(UnaryOp::Sqrt.supports(DType::ComplexF32) && !UnaryOp::Sqrt.supports(DType::I32));
+    /// assert_eq!(UnaryOp::Asin.name(), "arcsin");
+    /// ```
     UnaryOp {
         /// x.
         Identity = "identity",
@@ -106,7 +114,14 @@ operators! {
 }
 
 operators! {
-    /// A function of two elements of one type.
+    /// A function of two elements of one type. Comparisons are for fused programs only.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{BinaryOp, DType};
+    ///
+    /// assert!(BinaryOp::FloorDiv.supports(DType::I32) && !BinaryOp::Div.supports(DType::I32));
+    /// ```
     BinaryOp {
         /// x + y. Integers wrap; on `Bool` it is `Or`.
         Add = "add",
@@ -147,6 +162,14 @@ operators! {
 
 operators! {
     /// A way to combine any number of elements.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{DType, ReductionOp};
+    ///
+    /// // Complex numbers have no order, and so no maximum.
+    /// assert!(!ReductionOp::Max.combiner().supports(DType::ComplexF32));
+    /// ```
     ReductionOp {
         /// The sum; 0 of none.
         Sum = "sum",

@@ -81,7 +81,17 @@ pub enum SearchEffort {
 
 /// Options for planning. The defaults give the fastest route that computes exactly what was asked.
 ///
-/// An engine ignores the options that are about another.
+/// `Device::plan_with` takes them, and reports those that cannot be met. An engine ignores the
+/// options that are about another.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::{ComputeType, PlanOptions};
+///
+/// let options = PlanOptions::new().with_compute_type(ComputeType::TF32).with_workspace_cap(1 << 30);
+/// assert_eq!(options.workspace_cap(), Some(1 << 30));
+/// assert!(options.allows_copies());
+/// ```
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct PlanOptions {
     engine: Option<Engine>,

@@ -11,7 +11,16 @@ use crate::element::round_to_odd;
 /// One number of any element type: a factor such as α, or an input passed by value.
 ///
 /// It converts from every [`Element`](crate::Element) with no loss, and is rounded only when an
-/// execution knows which type it needs.
+/// execution knows which type it needs. `==` tells an integer from a float of the same value.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::Scalar;
+///
+/// assert_eq!(Scalar::from(u64::MAX).to_integer(), Some(u64::MAX.into()));
+/// assert_eq!(Scalar::from(1e300).to_integer(), None);
+/// assert_eq!(Scalar::from([0.5f32, -2.]).to_complex().im, -2.);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scalar(Number);
 
@@ -28,7 +37,6 @@ impl Scalar {
     pub const ONE: Self = Self(Number::Integer(1));
 
     /// The nearest double-precision complex number.
-    #[doc(hidden)]
     pub fn to_complex(self) -> Complex<f64> {
         match self.0 {
             Number::Integer(integer) => Complex::new(integer as f64, 0.0),
@@ -36,13 +44,13 @@ impl Scalar {
         }
     }
 
-    /// The value, if it is a whole real number.
-    #[doc(hidden)]
+    /// The value, if it is a whole real number that `i128` holds.
     pub fn to_integer(self) -> Option<i128> {
         match self.0 {
             Number::Integer(integer) => Some(integer),
             Number::Float(Complex { re, im }) => {
-                (im == 0.0 && re.fract() == 0.0).then_some(re as i128)
+                let is_in_range = (i128::MIN as f64..i128::MAX as f64).contains(&re);
+                (im == 0.0 && re.fract() == 0.0 && is_in_range).then_some(re as i128)
             }
         }
     }

@@ -9,7 +9,19 @@ use crate::{DType, Result};
 
 /// The type, extents and strides of a tensor. It has no address or offset; those belong to views.
 ///
-/// Strides count elements and may be zero or negative. Cloning is cheap.
+/// Strides count elements and may be zero or negative. Cloning is cheap. `==` compares every
+/// stride; [`is_equivalent`](Self::is_equivalent) only those that matter.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::{DType, TensorDescriptor};
+///
+/// let matrix = TensorDescriptor::contiguous(&[2, 3], DType::F32)?;
+/// assert_eq!(matrix.strides(), [3, 1]);
+/// assert_eq!(matrix.permute(&[1, 0])?, TensorDescriptor::column_major(&[3, 2], DType::F32)?);
+/// assert_eq!(matrix.broadcast(&[4, 2, 3])?.strides(), [0, 3, 1]);
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Clone, Eq, Hash, PartialEq)]
 pub struct TensorDescriptor(Arc<Layout>);
 
@@ -23,7 +35,7 @@ struct Layout {
 }
 
 impl TensorDescriptor {
-    /// The highest rank accepted.
+    /// The highest rank accepted. The limit may rise.
     pub const MAX_RANK: usize = 256;
 
     /// A packed row-major tensor: the last axis has stride 1.
@@ -43,6 +55,17 @@ impl TensorDescriptor {
     }
 
     /// A tensor with one stride for each axis.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{DType, TensorDescriptor};
+    ///
+    /// // A matrix with its rows in reverse: row 1 lies before row 0.
+    /// let flipped = TensorDescriptor::strided(&[2, 3], &[-3, 1], DType::F32)?;
+    /// assert_eq!(flipped.span(), -3..3);
+    /// assert!(TensorDescriptor::strided(&[3], &[isize::MAX], DType::F32).is_err());
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As for [`contiguous`](Self::contiguous), and if the counts of extents and strides differ or
@@ -113,7 +136,8 @@ impl TensorDescriptor {
     /// Repeats the tensor to fill `extents` by NumPy's rule, using zero strides.
     ///
     /// # Errors
-    /// If an extent, aligned from the last axis, is neither the new one nor 1.
+    /// If an extent, aligned from the last axis, is neither the new one nor 1, or the result would
+    /// have fewer axes or be too large.
     pub fn broadcast(&self, extents: &[usize]) -> Result<Self> {
         let mismatch = || Invalid::Broadcast { from: self.extents().into(), to: extents.into() };
         let added = extents.len().checked_sub(self.rank()).ok_or_else(mismatch)?;
@@ -141,8 +165,21 @@ impl TensorDescriptor {
         Self::strided(&extents, &strides, self.dtype())
     }
 
-    /// `length` positions of `axis` from `start`, and the offset of their first element.
-    #[doc(hidden)]
+    /// The window of `length` positions of `axis` from `start`, and the offset in elements of its
+    /// element at index zero from this tensor's.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{DType, TensorDescriptor};
+    ///
+    /// let (columns, offset) = TensorDescriptor::contiguous(&[4, 5], DType::F32)?.narrow(1, 3, 2)?;
+    /// assert_eq!((columns.extents(), offset), (&[4, 2][..], 3));
+    /// assert!(!columns.is_dense());
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such axis, or the window ends after it does.
     pub fn narrow(&self, axis: usize, start: usize, length: usize) -> Result<(Self, isize)> {
         let mut extents = self.extents().to_vec();
         let end = start.checked_add(length);
@@ -162,9 +199,9 @@ impl TensorDescriptor {
         self.extents().iter().copied().zip(self.strides().iter().copied())
     }
 
-    /// Whether both put every index at the same offset. Strides that are never multiplied by
-    /// anything but zero may differ.
-    #[doc(hidden)]
+    /// Whether both have the same type and extents, and put every index at the same offset. So the
+    /// strides of an empty tensor, or of an axis of extent 1, may differ. A plan takes any view
+    /// that is equivalent to the layout that it was made for.
     pub fn is_equivalent(&self, other: &Self) -> bool {
         let strides_agree = || {
             self.axes()
@@ -177,8 +214,7 @@ impl TensorDescriptor {
                 && (self.element_count() == 0 || strides_agree())
     }
 
-    /// Whether every offset in the span belongs to exactly one index.
-    #[doc(hidden)]
+    /// Whether every offset in the span belongs to exactly one index, in any order of the axes.
     pub fn is_dense(&self) -> bool {
         self.span().len() == self.element_count() && self.has_distinct_elements()
     }

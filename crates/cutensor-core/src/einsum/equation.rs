@@ -87,8 +87,11 @@ impl Equation {
 fn hint(found: char) -> &'static str {
     match found {
         ',' => "the output is a single term",
-        '-' | '>' | '=' | '→' | '–' | '—' => "the arrow is written '->'",
-        '\'' | '"' | '‘' | '’' | '“' | '”' => "quotes are not part of the equation",
+        '-' | '>' | '=' | '→' | '⟶' | '⇒' | '–' | '—' | '−' => {
+            "the arrow is written '->'"
+        }
+        ';' | '*' | '，' | '、' => "terms are separated by ','",
+        '\'' | '"' | '`' | '‘' | '’' | '“' | '”' => "quotes are not part of the equation",
         _ => "labels are letters",
     }
 }

@@ -19,8 +19,20 @@ impl OperationDescriptor {
     /// that type's full precision. Any Unicode letter is a label. An output without the ellipsis
     /// sums over it. The operation takes one scalar, α.
     ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{DType, OperationDescriptor, TensorDescriptor};
+    ///
+    /// let stack = TensorDescriptor::contiguous(&[5, 2, 3], DType::F32)?;
+    /// let vector = TensorDescriptor::contiguous(&[3], DType::F64)?;
+    /// let product = OperationDescriptor::einsum("...ij,j->...i", &[stack, vector])?;
+    /// assert_eq!(product.output(), &TensorDescriptor::contiguous(&[5, 2], DType::F64)?);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// [`ErrorKind::Invalid`] if the equation is malformed or does not fit the tensors.
+    /// [`ErrorKind::Invalid`] if the equation is malformed or does not fit the tensors, or the
+    /// output's rank or size, or the number of operands, is past its limit.
     pub fn einsum(equation: &str, inputs: &[TensorDescriptor]) -> Result<Self> {
         let equation = Equation::parse(equation)?;
         if equation.inputs.len() != inputs.len() {

@@ -12,7 +12,11 @@ pub use slot::{Buffer, Motion, Slot};
 use crate::work::Work;
 use crate::{DType, Engine, PlanOptions, Result, Scalar, TensorDescriptor};
 
-/// Something that a device can plan. Only the crates of this workspace are meant to implement it.
+/// Something that a device can plan, such as an [`OperationDescriptor`](crate::OperationDescriptor)
+/// or a fused program bound to its layouts.
+///
+/// Use it in bounds and as `dyn Lower`. Only cutensor's own crates implement it: its method is
+/// hidden, and takes types that `cutensor` does not export.
 pub trait Lower {
     /// The ways to compute this on `platform`, best first.
     #[doc(hidden)]

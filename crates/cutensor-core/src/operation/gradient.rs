@@ -40,7 +40,8 @@ impl OperationDescriptor {
     /// as in PyTorch.
     ///
     /// ```
-    /// use cutensor_core::{DType, OperationDescriptor, TensorDescriptor};
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{DType, OperationDescriptor, TensorDescriptor};
     ///
     /// let a = TensorDescriptor::contiguous(&[2, 2, 3], DType::F64)?;
     /// let b = TensorDescriptor::contiguous(&[3, 4], DType::F64)?;
@@ -49,7 +50,7 @@ impl OperationDescriptor {
     /// assert_eq!(gradient.inputs()[0].tensor(), product.output());
     /// assert_eq!(gradient.inputs()[1].tensor(), &b);
     /// assert_eq!(gradient.output(), &a);
-    /// # Ok::<(), cutensor_core::Error>(())
+    /// # Ok::<(), cutensor::Error>(())
     /// ```
     ///
     /// # Errors

@@ -5,6 +5,16 @@ use crate::DataType;
 /// Which operation a descriptor is, with the type of each tensor under cuTENSOR's letter for it.
 ///
 /// An absent C has the output's type.
+///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::{DType, OperationDescriptor, OperationKind, TensorDescriptor};
+///
+/// let matrix = TensorDescriptor::contiguous(&[2, 3], DType::F32)?;
+/// let kind = OperationDescriptor::einsum("ij->ji", &[matrix])?.kind();
+/// assert_eq!(kind, OperationKind::Permutation { a: DType::F32, b: DType::F32 });
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum OperationKind {

@@ -50,11 +50,22 @@ pub enum Form {
 /// - Each input converts to the compute type on load, and the result to the output's type.
 /// - With β = 0, the C of a contraction or reduction is never read.
 ///
+/// ```
+/// # use cutensor_core as cutensor;
+/// use cutensor::{DType, OperationDescriptor, TensorDescriptor};
+///
+/// let batch = TensorDescriptor::contiguous(&[8, 2, 3], DType::F32)?;
+/// let gram = OperationDescriptor::einsum("bik,bjk->bij", &[batch.clone(), batch])?;
+/// assert_eq!(gram.output().extents(), [8, 2, 2]);
+/// assert_eq!((gram.kind().name(), gram.scalar_count()), ("contract", 1));
+/// # Ok::<(), cutensor::Error>(())
+/// ```
+///
 /// # Errors
 /// Every constructor fails with [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) if extents
 /// disagree, the output repeats a mode or overlaps itself, a mode that is not reduced is absent
-/// from the output, a complex input meets a real output, or an operator is not defined for the
-/// compute type.
+/// from the output, a complex input meets a real output, the compute type cannot hold an input,
+/// or an operator is not defined for it. So it does unless the output has one mode for each axis.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct OperationDescriptor(Arc<Operation>);
 
@@ -69,10 +80,28 @@ struct Operation {
 }
 
 impl OperationDescriptor {
-    /// The most factors that [`sum_product`](Self::sum_product) accepts.
+    /// The most factors that [`sum_product`](Self::sum_product) accepts. The limit may rise.
     pub const MAX_FACTORS: usize = 100_000;
 
     /// α·Σ u(A)·u(B) + β·u(C), summed over the modes absent from the output.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{ComputeType, DType, OperandDescriptor, OperationDescriptor, TensorDescriptor};
+    ///
+    /// // y = α·A·x + β·y
+    /// let layout = |extents: &[usize]| TensorDescriptor::contiguous(extents, DType::F64);
+    /// let (i, j) = (0, 1);
+    /// let a = OperandDescriptor::new(layout(&[2, 3])?, &[i, j])?;
+    /// let x = OperandDescriptor::new(layout(&[3])?, &[j])?;
+    /// let y = OperandDescriptor::new(layout(&[2])?, &[i])?;
+    /// let product = OperationDescriptor::contraction(a, x, Some(y), layout(&[2])?, &[i], ComputeType::F64)?;
+    /// assert_eq!((product.inputs().len(), product.scalar_count()), (3, 2));
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the operands break one of the [rules](Self#errors) of every operation.
     pub fn contraction(
         a: OperandDescriptor,
         b: OperandDescriptor,
@@ -84,7 +113,25 @@ impl OperationDescriptor {
         Self::sum_product(vec![a, b], c, output, modes, compute)
     }
 
-    /// α·Σ Π u(input) + β·u(C), for any number of factors.
+    /// α·Σ Π u(input) + β·u(C), for any number of factors. Planning chooses their order.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{ComputeType, DType, OperandDescriptor, OperationDescriptor, TensorDescriptor};
+    ///
+    /// // The trace of a product of 100 matrices.
+    /// let matrix = TensorDescriptor::contiguous(&[4, 4], DType::F64)?;
+    /// let ring = (0..100).map(|bond| OperandDescriptor::new(matrix.clone(), &[bond, (bond + 1) % 100]));
+    /// let factors = ring.collect::<Result<_, _>>()?;
+    /// let scalar = TensorDescriptor::contiguous(&[], DType::F64)?;
+    /// let trace = OperationDescriptor::sum_product(factors, None, scalar, &[], ComputeType::F64)?;
+    /// assert_eq!(trace.kind().name(), "sum_product");
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the operands break one of the [rules](Self#errors) of every operation, or there
+    /// are no factors or more than [`MAX_FACTORS`](Self::MAX_FACTORS).
     pub fn sum_product(
         mut inputs: Vec<OperandDescriptor>,
         c: Option<OperandDescriptor>,
@@ -101,6 +148,23 @@ impl OperationDescriptor {
     }
 
     /// α·reduce(u(A)) + β·u(C), reduced over the modes absent from the output.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{
+    ///     ComputeType, DType, OperandDescriptor, OperationDescriptor, ReductionOp, TensorDescriptor,
+    /// };
+    ///
+    /// // The greatest element of each row.
+    /// let a = OperandDescriptor::new(TensorDescriptor::contiguous(&[2, 3], DType::F32)?, &[0, 1])?;
+    /// let rows = TensorDescriptor::contiguous(&[2], DType::F32)?;
+    /// let greatest = OperationDescriptor::reduction(a, None, rows, &[0], ReductionOp::Max, ComputeType::F32)?;
+    /// assert_eq!(greatest.kind().name(), "reduce");
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the operands break one of the [rules](Self#errors) of every operation.
     pub fn reduction(
         a: OperandDescriptor,
         c: Option<OperandDescriptor>,
@@ -119,6 +183,21 @@ impl OperationDescriptor {
     }
 
     /// α·u(A), copied into the output's layout.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{ComputeType, DType, OperandDescriptor, OperationDescriptor, TensorDescriptor};
+    ///
+    /// // A transpose that also narrows to half precision.
+    /// let a = OperandDescriptor::new(TensorDescriptor::contiguous(&[2, 3], DType::F32)?, &[0, 1])?;
+    /// let output = TensorDescriptor::contiguous(&[3, 2], DType::F16)?;
+    /// let transpose = OperationDescriptor::permutation(a, output, &[1, 0], ComputeType::F32)?;
+    /// assert_eq!(transpose.kind().name(), "permute");
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the operands break one of the [rules](Self#errors) of every operation.
     pub fn permutation(
         a: OperandDescriptor,
         output: TensorDescriptor,
@@ -129,6 +208,26 @@ impl OperationDescriptor {
     }
 
     /// f(α·u(A), β·u(B)).
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{
+    ///     BinaryOp, ComputeType, DType, OperandDescriptor, OperationDescriptor, TensorDescriptor,
+    /// };
+    ///
+    /// // A bias added to every row.
+    /// let matrix = TensorDescriptor::contiguous(&[2, 3], DType::F32)?;
+    /// let a = OperandDescriptor::new(matrix.clone(), &[0, 1])?;
+    /// let bias = OperandDescriptor::new(TensorDescriptor::contiguous(&[3], DType::F32)?, &[1])?;
+    /// let (add, compute) = (BinaryOp::Add, ComputeType::F32);
+    /// let sum = OperationDescriptor::elementwise_binary(a, bias, matrix, &[0, 1], add, compute)?;
+    /// assert_eq!(sum.scalar_count(), 2);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the operands break one of the [rules](Self#errors) of every operation, or `f` is a
+    /// comparison.
     pub fn elementwise_binary(
         a: OperandDescriptor,
         b: OperandDescriptor,
@@ -141,6 +240,26 @@ impl OperationDescriptor {
     }
 
     /// g(f(α·u(A), β·u(B)), γ·u(C)).
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{
+    ///     BinaryOp, ComputeType, DType, OperandDescriptor, OperationDescriptor, TensorDescriptor,
+    /// };
+    ///
+    /// // α·a · β·b + γ·c
+    /// let vector = TensorDescriptor::contiguous(&[8], DType::F32)?;
+    /// let operand = OperandDescriptor::new(vector.clone(), &[0])?;
+    /// let inputs = [operand.clone(), operand.clone(), operand];
+    /// let (f, g) = (BinaryOp::Mul, BinaryOp::Add);
+    /// let axpy = OperationDescriptor::elementwise_trinary(inputs, vector, &[0], f, g, ComputeType::F32)?;
+    /// assert_eq!(axpy.scalar_count(), 3);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the operands break one of the [rules](Self#errors) of every operation, or `f` or `g`
+    /// is a comparison.
     pub fn elementwise_trinary(
         inputs: [OperandDescriptor; 3],
         output: TensorDescriptor,

@@ -37,9 +37,10 @@ fn equations_give_numpys_shapes() {
 
 #[test]
 fn mistakes_are_named() {
-    let cases: [(&str, &[&[usize]], &str); 13] = [
+    let cases: [(&str, &[&[usize]], &str); 14] = [
         ("i1", &[&[2, 2]], "character '1' at position 2"),
         ("i→i", &[&[2]], "the arrow is written '->'"),
+        ("i，j", &[&[2], &[2]], "terms are separated by ','"),
         ("i,j->i,j", &[&[2], &[2]], "the output is a single term"),
         ("i..", &[&[2]], "the '.' at position 2 is not part of an ellipsis"),
         ("...i...", &[&[2]], "the ellipsis at position 5 is the second"),
