@@ -1,14 +1,16 @@
 //! `cutensor einsum`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cutensor::{DType, OperationDescriptor, Scalar};
 
-use crate::failure::Outcome;
+use crate::destination::Destination;
+use crate::failure::{Failure, Outcome};
 use crate::job::Job;
 use crate::network::Ordering;
 use crate::operand::Operand;
 use crate::settings::Settings;
+use crate::shape;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -28,7 +30,7 @@ pub struct Einsum {
     /// The type of random operands: f16, bf16, f32, f64, c32, c64, i8 to i64, u8 to u64, bool
     #[arg(long, default_value = "f32")]
     dtype: DType,
-    /// Save the result as a .npy file
+    /// Save the result as a .npy file; - is standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -39,12 +41,8 @@ pub struct Einsum {
 
 impl Einsum {
     pub fn run(self) -> Outcome {
-        let operands: Vec<Operand> = match &self.shapes {
-            Some(shapes) => {
-                shapes.split(',').map(|shape| Operand::random(shape, self.dtype)).collect()
-            }
-            None => self.files.iter().map(|path| Operand::file(path)).collect::<Outcome<_>>(),
-        }?;
+        self.check_quoting()?;
+        let operands = self.operands()?;
         let descriptors: Vec<_> =
             operands.iter().map(|operand| operand.descriptor().clone()).collect();
         let job = Job {
@@ -52,8 +50,36 @@ impl Einsum {
             options: self.ordering.apply(self.settings.plan_options()),
             operands,
             scalars: vec![Scalar::ONE],
-            destinations: vec![self.output],
+            destinations: vec![self.output.as_deref().map(Destination::new).transpose()?],
         };
         job.run(&self.settings)
+    }
+
+    /// Of an unquoted equation, a shell passes on only what comes before the `>`.
+    fn check_quoting(&self) -> Outcome {
+        let is_stump = |word: &Path| word.to_string_lossy().ends_with('-') && !word.exists();
+        if self.equation.ends_with('-') || self.files.iter().any(|file| is_stump(file)) {
+            return Err(Failure::input(
+                "an argument ends with '-': put the equation in quotes, or the shell takes its '>' \
+                 as a redirection. To read standard input, name /dev/stdin",
+            ));
+        }
+        Ok(())
+    }
+
+    fn operands(&self) -> Outcome<Vec<Operand>> {
+        let Some(shapes) = &self.shapes else {
+            return self.files.iter().map(|path| Operand::file(path)).collect();
+        };
+        let operands = shape::split(shapes).map(|shape| Operand::random(shape, self.dtype));
+        let operands: Vec<_> = operands.collect::<Outcome<_>>()?;
+        let (found, terms) = (operands.len(), self.equation.split(',').count());
+        if found > terms && operands.iter().all(|operand| operand.descriptor().rank() == 1) {
+            return Err(Failure::input(format!(
+                "the equation has {terms} input term(s), but --shapes gives {found} vectors: commas \
+                 separate operands, so write one shape as 2x3 or (2, 3)"
+            )));
+        }
+        Ok(operands)
     }
 }

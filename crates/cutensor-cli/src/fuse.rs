@@ -1,14 +1,16 @@
 //! `cutensor fuse`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use cutensor::DType;
 use cutensor_fused::ParsedProgram;
 
+use crate::destination::Destination;
 use crate::failure::{Failure, Outcome};
 use crate::job::Job;
 use crate::operand::Operand;
 use crate::settings::Settings;
+use crate::shape;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -22,7 +24,7 @@ pub struct Fuse {
     #[arg(value_name = "NAME=FILE", conflicts_with_all = ["shapes", "dtype"])]
     files: Vec<String>,
     /// Seeded random inputs of these shapes instead, such as a=512x512,b=512; a scalar is -
-    #[arg(long, value_delimiter = ',', value_name = "NAME=SHAPE")]
+    #[arg(long, value_name = "NAME=SHAPE")]
     shapes: Vec<String>,
     /// The type of random inputs: f16, bf16, f32, f64, c32, c64, i8 to i64, u8 to u64, bool
     #[arg(long, default_value = "f32")]
@@ -41,7 +43,7 @@ impl Fuse {
             let (name, path) = named(file, "an input as NAME=FILE, such as a=a.npy")?;
             Outcome::Ok((name, Operand::file(Path::new(path))?))
         });
-        let shapes = self.shapes.iter().map(|shape| {
+        let shapes = self.shapes.iter().flat_map(|list| shape::split(list)).map(|shape| {
             let (name, extents) = named(shape, "a shape as NAME=SHAPE, such as a=512x256")?;
             Ok((name, Operand::random(extents, self.dtype)?))
         });
@@ -65,20 +67,20 @@ impl Fuse {
         job.run(&self.settings)
     }
 
-    fn destinations(&self) -> Outcome<(Vec<&str>, Vec<Option<PathBuf>>)> {
-        let (mut names, mut paths) = (Vec::new(), Vec::new());
+    fn destinations(&self) -> Outcome<(Vec<&str>, Vec<Option<Destination>>)> {
+        let (mut names, mut destinations) = (Vec::new(), Vec::new());
         for output in &self.outputs {
             let (name, path) = named(output, "an output as NAME=FILE, such as -o y=y.npy")?;
-            // Without its `./` parts, so that the usual spellings of one file compare equal.
-            let path = Some(std::path::absolute(path).unwrap_or_else(|_| path.into()));
-            if let Some(earlier) = paths.iter().position(|other| *other == path) {
+            let destination = Destination::new(Path::new(path))?;
+            if let Some(earlier) = destinations.iter().position(|it| destination.collides_with(it))
+            {
                 let earlier = &self.outputs[earlier];
                 return Err(Failure::input(format!("'{earlier}' and '{output}' write one file")));
             }
             names.push(name);
-            paths.push(path);
+            destinations.push(destination);
         }
-        Ok((names, paths))
+        Ok((names, destinations.into_iter().map(Some).collect()))
     }
 }
 

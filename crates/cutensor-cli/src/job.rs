@@ -1,18 +1,17 @@
 //! What the compute commands have in common: plan, load, run, save and report.
 
-use std::path::PathBuf;
+use std::io;
 use std::time::{Duration, Instant};
 
-use cutensor::{
-    Device, Input, Installation, Lower, Plan, PlanOptions, Scalar, Tensor, TensorDescriptor,
-};
+use cutensor::{Input, Installation, Lower, Plan, PlanOptions, Scalar, Tensor, TensorDescriptor};
 
+use crate::destination::Destination;
 use crate::failure::{Failure, Outcome};
 use crate::npy::{self, NpyOutput};
 use crate::operand::{Loaded, Operand};
-use crate::progress;
 use crate::report::Report;
 use crate::settings::{DeviceChoice, Settings};
+use crate::{memory, progress};
 
 pub struct Job<'a> {
     pub operation: &'a dyn Lower,
@@ -20,11 +19,12 @@ pub struct Job<'a> {
     pub operands: Vec<Operand>,
     pub scalars: Vec<Scalar>,
     /// For each output of the operation, where to save it. All are packed and row-major.
-    pub destinations: Vec<Option<PathBuf>>,
+    pub destinations: Vec<Option<Destination>>,
 }
 
 impl Job<'_> {
     pub fn run(self, settings: &Settings) -> Outcome {
+        let prints_result = self.destinations.iter().flatten().any(Destination::is_standard_output);
         let report = match settings.device {
             DeviceChoice::Cuda(ordinal) if settings.explain && Installation::count_gpus() == 0 => {
                 let (explanation, planning) =
@@ -35,6 +35,9 @@ impl Job<'_> {
             }
             _ => {
                 let device = settings.open_device()?;
+                if !(settings.explain || device.is_cuda()) {
+                    check_operands(&self.operands)?;
+                }
                 let (plan, planning) = timed(|| device.plan_with(self.operation, &self.options))?;
                 let best = if settings.explain {
                     None
@@ -45,17 +48,22 @@ impl Job<'_> {
                 Report { device, description, explanation: plan.explain(), planning, best }
             }
         };
-        if settings.json { crate::print(report.to_json()) } else { crate::print(report) }
+        let text = if settings.json { report.to_json().to_string() } else { report.to_string() };
+        if prints_result { crate::print_to(io::stderr(), text) } else { crate::print(text) }
     }
 
     /// The time of the fastest execution.
     fn execute(self, plan: &Plan, repeat: u32) -> Outcome<Duration> {
         let device = plan.device();
-        check_memory(plan)?;
+        if !device.is_cuda() {
+            check_plan(plan)?;
+        }
         let mut files = Vec::new();
-        for (index, (path, output)) in self.destinations.iter().zip(plan.outputs()).enumerate() {
-            if let Some(path) = path {
-                files.push((index, NpyOutput::create(path, output.dtype())?));
+        for (index, (destination, output)) in
+            self.destinations.iter().zip(plan.outputs()).enumerate()
+        {
+            if let Some(destination) = destination {
+                files.push((index, NpyOutput::create(destination, output)?));
             }
         }
         let zeros =
@@ -93,26 +101,29 @@ fn timed<T>(work: impl FnOnce() -> cutensor::Result<T>) -> Outcome<(T, Duration)
     Ok((work()?, start.elapsed()))
 }
 
-/// The system grants host memory that it does not have, and kills the process when it is touched.
-fn check_memory(plan: &Plan) -> Outcome {
-    let tensors = plan.inputs().iter().chain(plan.outputs());
-    let needed = tensors.map(|tensor| npy::byte_length(tensor) as u128).sum::<u128>()
-        + plan.workspace_bytes() as u128;
-    match host_memory(plan.device()) {
-        Some(available) if needed > u128::from(available) => {
-            let would_fit = needed - (plan.workspace_bytes() as u128) < u128::from(available);
-            let advice = if would_fit { "; --memory-cap limits the workspace" } else { "" };
-            Err(Failure::input(format!(
-                "the operands, results and workspace need {needed} bytes of memory, but this machine has {available}{advice}"
-            )))
-        }
-        _ => Ok(()),
+/// Comes before planning, which can take seconds for a network.
+fn check_operands(operands: &[Operand]) -> Outcome {
+    let needed = total_bytes(operands.iter().map(Operand::descriptor));
+    let largest = operands.iter().max_by_key(|operand| npy::byte_length(operand.descriptor()));
+    match memory::shortage(needed).zip(largest) {
+        Some((shortage, largest)) => Err(Failure::input(format!(
+            "the operands need {needed} bytes of memory, but {shortage}; the largest is {largest}"
+        ))),
+        None => Ok(()),
     }
 }
 
-fn host_memory(device: &Device) -> Option<u64> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    (!device.is_cuda() && memory > 0).then(|| memory.saturating_add(system.total_swap()))
+fn check_plan(plan: &Plan) -> Outcome {
+    let tensors = total_bytes(plan.inputs().iter().chain(plan.outputs()));
+    let needed = tensors + plan.workspace_bytes() as u128;
+    let Some(shortage) = memory::shortage(needed) else { return Ok(()) };
+    let would_fit = memory::shortage(tensors).is_none();
+    let advice = if would_fit { "; --memory-cap limits the workspace" } else { "" };
+    Err(Failure::input(format!(
+        "the operands, results and workspace need {needed} bytes of memory, but {shortage}{advice}"
+    )))
+}
+
+fn total_bytes<'a>(tensors: impl Iterator<Item = &'a TensorDescriptor>) -> u128 {
+    tensors.map(|tensor| npy::byte_length(tensor) as u128).sum()
 }

@@ -1,12 +1,14 @@
 //! The `cutensor` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+mod destination;
 mod doctor;
 mod einsum;
 mod failure;
 mod fuse;
 mod job;
+mod memory;
 mod network;
 mod npy;
 mod operand;
@@ -14,13 +16,15 @@ mod progress;
 mod report;
 mod selftest;
 mod settings;
+mod shape;
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 
 /// Tensor operations on NVIDIA cuTENSOR, or on the CPU where there is no GPU.
 #[derive(Parser)]
@@ -37,6 +41,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    memory::share_one_heap();
     let outcome = match Command::parse() {
         Command::Einsum(einsum) => einsum.run(),
         Command::Fuse(fuse) => fuse.run(),
@@ -53,12 +58,19 @@ fn main() -> ExitCode {
     }
 }
 
-/// Prints a line. A reader that has gone, as `head` does, is no failure.
-fn print(text: impl std::fmt::Display) -> Outcome {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(failure::Failure::other(format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(()),
+fn print(text: impl Display) -> Outcome {
+    print_to(io::stdout(), text)
+}
+
+fn print_to(mut stream: impl Write, text: impl Display) -> Outcome {
+    unless_reader_left(writeln!(stream, "{text}"))
+        .map_err(|error| Failure::other(format!("cannot print the report: {error}")))
+}
+
+/// A reader that has gone, as `head` does, is no failure.
+fn unless_reader_left(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
     }
 }

@@ -4,7 +4,7 @@ use cutensor::{PlanOptions, SearchEffort};
 
 #[derive(clap::Args)]
 pub struct Ordering {
-    /// Contract in this order, written as opt_einsum's path or as --explain and --json print it,
+    /// Contract in this order, written as NumPy's or opt_einsum's path, or as --explain and --json print it,
     /// such as '[(1, 2), (0, 1)]'
     #[arg(long, value_name = "PAIRS", value_parser = parse_order, conflicts_with = "effort")]
     order: Option<Order>,
@@ -40,7 +40,7 @@ impl Ordering {
 }
 
 fn parse_order(text: &str) -> Result<Order, &'static str> {
-    let json = text.replace('(', "[").replace(')', "]");
+    let json = text.replace("'einsum_path',", "").replace('(', "[").replace(')', "]");
     let pairs = serde_json::from_str(&json).or_else(|_| serde_json::from_str(&format!("[{json}]")));
     pairs.map(Order).map_err(|_| "expected pairs of positions, such as '[(1, 2), (0, 1)]'")
 }

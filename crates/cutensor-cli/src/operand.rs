@@ -1,11 +1,13 @@
 //! Operands from files, or made up from shapes.
 
+use std::fmt;
 use std::path::Path;
 
 use cutensor::{DType, Device, Tensor, TensorDescriptor, TensorView, bf16, f16};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
 use crate::npy::{self, NpyInput};
+use crate::shape;
 
 /// An operand whose layout is known and whose data has not been touched.
 pub enum Operand {
@@ -25,20 +27,8 @@ impl Operand {
         NpyInput::open(path).map(Self::File)
     }
 
-    /// `shape` is extents joined by `x`, or `-` for a scalar.
     pub fn random(shape: &str, dtype: DType) -> Outcome<Self> {
-        let extents = match shape.trim() {
-            "-" => Ok(vec![]),
-            extents => {
-                extents.split(['x', 'X', '×', '*']).map(|extent| extent.trim().parse()).collect()
-            }
-        };
-        let extents = extents.map_err(|error| {
-            Failure::input(format!(
-                "cannot read the shape '{shape}' ({error}); write extents as 512x256, a scalar as -, and commas between operands"
-            ))
-        })?;
-        Ok(Self::Random(TensorDescriptor::contiguous(&extents, dtype)?))
+        Ok(Self::Random(TensorDescriptor::contiguous(&shape::extents(shape)?, dtype)?))
     }
 
     pub fn descriptor(&self) -> &TensorDescriptor {
@@ -67,6 +57,16 @@ impl Operand {
             }
         };
         Ok(Loaded { tensor, is_reversed })
+    }
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.descriptor().dtype(), self.descriptor().extents())?;
+        match self {
+            Self::File(file) => write!(f, " in {}", file.path().display()),
+            Self::Random(_) => Ok(()),
+        }
     }
 }
 

@@ -5,13 +5,14 @@ use std::num::NonZero;
 use cutensor::{Device, Engine, PlanOptions};
 
 use crate::failure::Outcome;
+use crate::memory;
 
 #[derive(clap::Args)]
 pub struct Settings {
     /// Where to run: auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto", value_parser = parse_device)]
     pub device: DeviceChoice,
-    /// Threads for the CPU [default: one for each core]
+    /// Threads for the CPU [default: RAYON_NUM_THREADS, or one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     threads: Option<u16>,
     /// Run this many times and report the fastest
@@ -55,10 +56,19 @@ impl Settings {
             DeviceChoice::Cpu => Device::cpu(),
             DeviceChoice::Cuda(ordinal) => Device::cuda(ordinal)?,
         };
-        match self.threads {
-            Some(threads) if !device.is_cuda() => Ok(Device::cpu_with_threads(threads.into())?),
-            _ => Ok(device),
+        if device.is_cuda() {
+            return Ok(device);
         }
+        // A pool of our own, since rayon panics if its global one cannot start.
+        let threads = self.thread_count();
+        memory::check_threads(threads)?;
+        Ok(Device::cpu_with_threads(threads)?)
+    }
+
+    fn thread_count(&self) -> usize {
+        let for_rayon = || std::env::var("RAYON_NUM_THREADS").ok()?.parse().ok();
+        let usual = for_rayon().or_else(|| std::thread::available_parallelism().ok());
+        self.threads.map_or(usual.map_or(1, NonZero::get), usize::from)
     }
 
     pub fn plan_options(&self) -> PlanOptions {

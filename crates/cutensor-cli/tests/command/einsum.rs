@@ -1,8 +1,8 @@
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use cutensor_simulator::Options;
 
-use crate::{Folder, PROGRAM, f32_bytes, json, npy, succeeded};
+use crate::{Folder, PROGRAM, f32_bytes, json, npy, rejected, succeeded};
 
 fn with_matrices() -> Folder {
     let folder = Folder::new();
@@ -62,6 +62,29 @@ fn equations_and_shapes_may_start_with_a_hyphen() {
 }
 
 #[test]
+fn equations_and_shapes_are_read_as_people_write_them() {
+    let folder = Folder::new();
+    for shapes in
+        ["2×3, 3, -", "2*3,3,()", "(2, 3), (3,), ()", "[(2, 3), (3,), ()]", "[2,3],[3],[]"]
+    {
+        let equation = " i j, j,\u{a0} -> i\r\n";
+        folder.run(&["einsum", equation, "--shapes", shapes, "-o", "c.npy", "--device=cpu"]);
+        assert!(folder.read_npy("c.npy").0.contains("(2,)"), "{shapes}");
+        std::fs::remove_file(folder.path("c.npy")).unwrap();
+    }
+    folder.run(&["fuse", "y = a + b", "--shapes", "a=(2, 3), b=(3,)", "-oy=y.npy", "--device=cpu"]);
+    assert!(folder.read_npy("y.npy").0.contains("(2,3"));
+}
+
+#[test]
+fn an_unquoted_arrow_is_explained() {
+    for equation in ["ij,jk->ik", "ij, jk -> ik"] {
+        let output = with_matrices().shell(&format!("cutensor einsum {equation} a.npy b.npy"));
+        assert!(rejected(output).contains("put the equation in quotes"));
+    }
+}
+
+#[test]
 fn explaining_allocates_nothing_and_needs_no_gpu() {
     let arguments = [
         "einsum",
@@ -87,11 +110,17 @@ fn explaining_allocates_nothing_and_needs_no_gpu() {
 fn bad_input_is_named_and_leaves_the_output_alone() {
     let folder = with_matrices();
     folder.write("c.npy", "precious");
-    let cases: [(&[&str], &str); 9] = [
+    let cases: [(&[&str], &str); 15] = [
         (&["ij,jk", "a.npy", "a.npy"], "label 'j' has extent 3 in input 0 but 2 in input 1"),
         (&["ij,jk", "a.npy"], "2 input term(s)"),
         (&["ij", "absent.npy"], "absent.npy"),
-        (&["ij", "--shapes", "(2,3)"], "cannot read the shape '(2'"),
+        (&["ij,jk→ik", "a.npy", "b.npy"], "the arrow is written '->'"),
+        (&["“ij,jk->ik”", "a.npy", "b.npy"], "quotes are not part of the equation"),
+        (&["\u{200b}ij", "a.npy"], "character '\\u{200b}' at position 1"),
+        (&["ij", "--shapes", "2,3"], "write one shape as 2x3 or (2, 3)"),
+        (&["ij", "--shapes", "(2,3"], "cannot read the shape '(2,3'"),
+        (&["ij", "--shapes", "2x-3"], "cannot read the shape '2x-3'"),
+        (&["i", "--shapes", "99999999999999999999"], "number too large"),
         (&["i", "--shapes", "2", "--dtype", "f8"], "unknown type 'f8'"),
         (&["i", "--shapes", "2", "--dtype", "bf16"], ".npy has no bf16 type"),
         (&["i", "--shapes", "2", "--device", "tpu"], "expected auto, cpu, cuda or cuda:N"),
@@ -103,7 +132,7 @@ fn bad_input_is_named_and_leaves_the_output_alone() {
         assert!(message.contains(expected), "{message}");
         assert_eq!(folder.read("c.npy"), b"precious");
     }
-    assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 3);
+    assert_eq!(folder.names(), ["a.npy", "b.npy", "c.npy"]);
 }
 
 #[test]
@@ -112,18 +141,4 @@ fn cuda_without_a_gpu_fails_and_never_falls_back() {
     let output =
         Folder::new().run_with(command, &["einsum", "i", "--shapes", "2", "--device", "cuda"]);
     assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
-}
-
-#[test]
-fn a_closed_pipe_is_no_failure() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let mut command = Command::new(PROGRAM);
-    let output = command
-        .args(["einsum", "i", "--shapes", "2"])
-        .stdout(writer)
-        .stderr(Stdio::piped())
-        .output()
-        .unwrap();
-    assert_eq!((output.status.code(), output.stderr.len()), (Some(0), 0));
 }

@@ -2,9 +2,11 @@
 
 mod doctor;
 mod einsum;
-mod files;
 mod fuse;
+mod inputs;
+mod memory;
 mod network;
+mod outputs;
 mod selftest;
 
 use std::path::PathBuf;
@@ -50,15 +52,28 @@ impl Folder {
 
     /// Standard error of a run that must reject its input.
     fn rejects(&self, arguments: &[&str]) -> String {
-        let output = self.run_with(Command::new(PROGRAM), arguments);
-        let message = String::from_utf8(output.stderr).unwrap();
-        assert_eq!(
-            (output.status.code(), output.stdout.len()),
-            (Some(2), 0),
-            "{arguments:?}: {message}"
-        );
-        message
+        rejected(self.run_with(Command::new(PROGRAM), arguments))
     }
+
+    /// Runs `script` in a shell, where `cutensor` is the command.
+    fn shell(&self, script: &str) -> Output {
+        let script = format!("ulimit -c 0; cutensor() {{ \"$0\" \"$@\"; }}; {script}");
+        self.run_with(Command::new("sh"), &["-c", &script, PROGRAM])
+    }
+
+    fn names(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(self.0.path()).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+fn rejected(output: Output) -> String {
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0), "{message}");
+    message
 }
 
 fn succeeded(output: Output) -> String {

@@ -15,7 +15,9 @@ fn the_order_is_printed_and_taken_in_each_spelling() {
         (found["order"].to_string().as_str(), &found["flops"]),
         ("[[1,2],[0,1]]", &3200.into())
     );
-    for order in ["[[0,1],[0,1]]", "[(0, 1), (0, 1)]", "(1,0),(0,1)"] {
+    for order in
+        ["[[0,1],[0,1]]", "[(0, 1), (0, 1)]", "(1,0),(0,1)", "['einsum_path', (0, 1), (0, 1)]"]
+    {
         assert_eq!(json(&folder.run(&chain(&["--order", order])))["flops"], 13200);
     }
 }
