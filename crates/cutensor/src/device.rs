@@ -1,37 +1,41 @@
 //! Where plans are made and run.
 
-use std::any::{Any, TypeId};
-use std::collections::HashMap;
 use std::fmt;
-use std::hash::Hash;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use cutensor_core::cache::BoundedCache;
 use cutensor_core::lowering::Platform;
 
 use crate::backend::Backend;
 #[cfg(feature = "cpu")]
 use crate::backend::Host;
 use crate::plan::Schedule;
+use crate::recent_plans::RecentPlans;
 use crate::{Error, Lower, Plan, PlanOptions, Result};
 
-/// How many plans a device remembers for each one-shot call, such as [`einsum`](crate::einsum()).
-const RECENT_PLANS: usize = 256;
-
-type RecentPlans<K> = BoundedCache<K, Arc<Schedule>>;
+/// More than any machine has cores. Far beyond it, starting a pool takes minutes and may not end.
+#[cfg(feature = "cpu")]
+const MAX_THREADS: usize = 4096;
 
 /// The CPU with a set of threads, or a GPU with a stream.
 ///
 /// A device lends scratch memory to the executions that bring none, and keeps it for the next.
 /// Clones share that memory. Devices on one CUDA context share a cuTENSOR handle and its caches,
 /// for as long as one of them or of their plans lives.
+///
+/// ```
+/// use cutensor::Device;
+///
+/// let device = Device::auto();
+/// println!("{device}: {}", device.description());
+/// // Either it is a GPU, or it can say why not.
+/// assert_eq!(device.is_cuda(), device.why_not_cuda().is_none());
+/// ```
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<Parts>);
 
 pub(crate) struct Parts {
     pub(crate) backend: Backend,
-    /// For each type of key, its [`RecentPlans`].
-    recent_plans: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
+    pub(crate) recent_plans: RecentPlans,
     workspace_cap: Option<usize>,
     why_not_cuda: Option<Error>,
 }
@@ -52,7 +56,7 @@ impl Device {
     /// The CPU, on a pool of its own with this many threads.
     ///
     /// # Errors
-    /// If `threads` is 0 or they cannot be started.
+    /// If `threads` is 0 or above 4096, or they cannot be started.
     #[cfg(feature = "cpu")]
     pub fn cpu_with_threads(threads: usize) -> Result<Self> {
         match threads {
@@ -61,6 +65,10 @@ impl Device {
                 "the number of threads must be at least 1",
             )),
             1 => Ok(Self::cpu_serial()),
+            _ if threads > MAX_THREADS => Err(Error::new(
+                crate::ErrorKind::Invalid,
+                format!("the number of threads must be at most {MAX_THREADS}, but is {threads}"),
+            )),
             _ => match rayon::ThreadPoolBuilder::new().num_threads(threads).build() {
                 Ok(pool) => Ok(Self::cpu_with_pool(Arc::new(pool))),
                 Err(error) => Err(Error::new(
@@ -71,7 +79,7 @@ impl Device {
         }
     }
 
-    /// The CPU, on the caller's pool.
+    /// The CPU, on the caller's pool, which is one of rayon 1.
     #[cfg(feature = "cpu")]
     pub fn cpu_with_pool(pool: Arc<rayon::ThreadPool>) -> Self {
         Self::new(Backend::Cpu(Host::new(cutensor_cpu::Threads::pool(pool))))
@@ -118,7 +126,7 @@ impl Device {
     ) -> Self {
         Self(Arc::new(Parts {
             backend,
-            recent_plans: Mutex::default(),
+            recent_plans: RecentPlans::default(),
             workspace_cap,
             why_not_cuda,
         }))
@@ -143,19 +151,21 @@ impl Device {
 
     /// The GPU's model, or the CPU's instruction set and thread count.
     pub fn description(&self) -> String {
-        match &self.0.backend {
+        match self.0.backend {
             #[cfg(feature = "cpu")]
-            Backend::Cpu(host) => format!(
+            Backend::Cpu(ref host) => format!(
                 "{}, {} thread(s)",
                 cutensor_cpu::Isa::current().name(),
                 host.threads.count()
             ),
             #[cfg(feature = "cuda")]
-            Backend::Cuda(stream) => stream.context().name().to_owned(),
+            Backend::Cuda(ref stream) => stream.context().name().to_owned(),
         }
     }
 
-    /// Plans `operation` with the default options.
+    /// Plans `operation` with the default options. It is an
+    /// [`OperationDescriptor`](crate::OperationDescriptor), or a bound graph of `cutensor-fused`.
+    /// [`Plan`] has an example.
     ///
     /// # Errors
     /// As [`plan_with`](Self::plan_with).
@@ -165,10 +175,23 @@ impl Device {
 
     /// Plans `operation`. On a GPU this may compile kernels.
     ///
+    /// ```
+    /// use cutensor::{DType, Device, OperationDescriptor, PlanOptions, TensorDescriptor};
+    ///
+    /// let matrix = TensorDescriptor::contiguous(&[512, 512], DType::F32)?;
+    /// let chain = OperationDescriptor::einsum("ij,jk,kl->il", &vec![matrix; 3])?;
+    /// // The intermediate product alone would take 1 MiB, so the plan is sliced.
+    /// let plan = Device::cpu().plan_with(&chain, &PlanOptions::new().with_workspace_cap(512 << 10))?;
+    /// assert!(plan.workspace_bytes() <= 512 << 10 && plan.slice_count() > 1);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
     /// # Errors
+    /// [`Invalid`](crate::ErrorKind::Invalid) if an option does not fit the operation,
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the options rule out every route,
     /// [`LibraryMissing`](crate::ErrorKind::LibraryMissing) if every route needs an absent library, and
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if none fits the workspace cap.
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if none fits the workspace cap. On a GPU,
+    /// [`Device`](crate::ErrorKind::Device) if the driver or a library fails.
     pub fn plan_with(
         &self,
         operation: &(impl Lower + ?Sized),
@@ -182,53 +205,26 @@ impl Device {
         Ok(Plan::new(self.clone(), Arc::new(Schedule::new(&self.0.backend, &lowering, &options)?)))
     }
 
-    /// The plan that `plan` made on this device for an equal key, if that was recent, or a new one.
-    #[doc(hidden)]
-    pub fn remembered_plan<K: Clone + Eq + Hash + Send + 'static>(
-        &self,
-        key: &K,
-        plan: impl FnOnce() -> Result<Plan>,
-    ) -> Result<Plan> {
-        if let Some(schedule) = self.with_recent_plans(|plans: &mut RecentPlans<K>| plans.get(key))
-        {
-            return Ok(Plan::new(self.clone(), schedule));
-        }
-        // A plan of another back end must never run on this one.
-        let plan = plan()?.on(self)?;
-        self.with_recent_plans(|plans| plans.insert(key.clone(), Arc::clone(plan.schedule())));
-        Ok(plan)
-    }
-
-    fn with_recent_plans<K: Eq + Hash + Send + 'static, T>(
-        &self,
-        action: impl FnOnce(&mut RecentPlans<K>) -> T,
-    ) -> T {
-        let mut caches = self.0.recent_plans.lock().unwrap_or_else(PoisonError::into_inner);
-        let cache = (caches.entry(TypeId::of::<K>()))
-            .or_insert_with(|| Box::new(RecentPlans::<K>::new(RECENT_PLANS)));
-        action(cache.downcast_mut().expect("each cache is filed under its type of key"))
-    }
-
     /// Waits for all work enqueued on the device's stream. On the CPU, work is done on return.
     ///
     /// # Errors
     /// If the GPU reports a failure, which may be of earlier work.
     pub fn synchronize(&self) -> Result<()> {
-        match &self.0.backend {
+        match self.0.backend {
             #[cfg(feature = "cpu")]
             Backend::Cpu(_) => Ok(()),
             #[cfg(feature = "cuda")]
-            Backend::Cuda(stream) => stream.synchronize(),
+            Backend::Cuda(ref stream) => stream.synchronize(),
         }
     }
 
     /// The scratch memory that the device holds between executions.
     pub fn workspace_bytes(&self) -> usize {
-        match &self.0.backend {
+        match self.0.backend {
             #[cfg(feature = "cpu")]
-            Backend::Cpu(host) => host.workspace_bytes(),
+            Backend::Cpu(ref host) => host.workspace_bytes(),
             #[cfg(feature = "cuda")]
-            Backend::Cuda(stream) => stream.workspace_bytes(),
+            Backend::Cuda(ref stream) => stream.workspace_bytes(),
         }
     }
 
@@ -237,24 +233,24 @@ impl Device {
     /// # Errors
     /// If the GPU reports a failure.
     pub fn release_workspace(&self) -> Result<()> {
-        match &self.0.backend {
+        match self.0.backend {
             #[cfg(feature = "cpu")]
-            Backend::Cpu(host) => host.release_workspace(),
+            Backend::Cpu(ref host) => host.release_workspace(),
             #[cfg(feature = "cuda")]
-            Backend::Cuda(stream) => stream.release_workspace()?,
+            Backend::Cuda(ref stream) => stream.release_workspace()?,
         }
         Ok(())
     }
 
     #[cfg(feature = "cuda")]
     pub(crate) fn stream(&self) -> Result<&cutensor_cuda::stream::Stream> {
-        match &self.0.backend {
+        match self.0.backend {
             #[cfg(feature = "cpu")]
             Backend::Cpu(_) => Err(Error::new(
                 crate::ErrorKind::Invalid,
                 "this needs a CUDA device, but got the CPU",
             )),
-            Backend::Cuda(stream) => Ok(stream),
+            Backend::Cuda(ref stream) => Ok(stream),
         }
     }
 }
@@ -262,11 +258,11 @@ impl Device {
 /// `cpu`, or `cuda:` and the ordinal.
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0.backend {
+        match self.0.backend {
             #[cfg(feature = "cpu")]
             Backend::Cpu(_) => f.write_str("cpu"),
             #[cfg(feature = "cuda")]
-            Backend::Cuda(stream) => write!(f, "cuda:{}", stream.cuda().context().ordinal()),
+            Backend::Cuda(ref stream) => write!(f, "cuda:{}", stream.cuda().context().ordinal()),
         }
     }
 }

@@ -7,8 +7,9 @@ use crate::{
 
 /// Evaluates a NumPy einsum equation into a new tensor, on the device of the first operand.
 ///
-/// The device remembers the plans of recent calls. For views, scalars or an output of your own,
-/// there is [`Device::einsum_into`]. [`OperationDescriptor::einsum`] describes the syntax.
+/// The device [keeps](Device::plan_cached) the plans of recent calls. For views, scalars or an
+/// output of your own, there is [`Device::einsum_into`]. [`OperationDescriptor::einsum`] describes
+/// the syntax.
 ///
 /// ```
 /// use cutensor::{Device, Tensor, einsum};
@@ -32,7 +33,7 @@ pub fn einsum<'a>(
     let device = operands.first().ok_or(Mistake::NoOperands)?.device();
     let descriptors: Vec<_> = operands.iter().map(|operand| operand.descriptor().clone()).collect();
     let operation = OperationDescriptor::einsum(equation, &descriptors)?;
-    let plan = device.remembered_plan(&operation, || device.plan(&operation))?;
+    let plan = device.plan_cached(&operation)?;
     let inputs: Vec<Input> = operands.into_iter().map(Input::from).collect();
     let mut output = Tensor::for_overwriting(device, operation.output())?;
     plan.execute(&inputs, &mut [output.view_mut()], &[Scalar::ONE])?;
@@ -41,7 +42,7 @@ pub fn einsum<'a>(
 
 impl Device {
     /// Sets `output` to α times an einsum of `operands`, plus β times its old value, which a β of 0
-    /// leaves unread. Plans are remembered as for [`einsum`].
+    /// leaves unread. Plans are kept as for [`einsum`].
     ///
     /// ```
     /// use cutensor::{Device, Tensor};
@@ -74,10 +75,6 @@ impl Device {
             inputs.push(Input::Output(0));
         }
         let scalars = &scalars[..operation.scalar_count()];
-        self.remembered_plan(&operation, || self.plan(&operation))?.execute(
-            &inputs,
-            &mut [output],
-            scalars,
-        )
+        self.plan_cached(&operation)?.execute(&inputs, &mut [output], scalars)
     }
 }

@@ -6,6 +6,13 @@ use crate::{Error, Result};
 
 /// The driver and libraries that a GPU device would use. The error for one that is missing says
 /// what was tried, and gives the command that installs it.
+///
+/// ```
+/// match cutensor::Installation::inspect().cutensor() {
+///     Ok(library) => println!("cuTENSOR {:?} at {}", library.version(), library.location()),
+///     Err(error) => println!("{error}"),
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Installation {
     driver: Result<Library>,
@@ -42,16 +49,25 @@ impl Installation {
     }
 
     /// The CUDA driver. Its version is the newest CUDA that it runs.
+    ///
+    /// # Errors
+    /// If it is absent or does not load.
     pub fn driver(&self) -> Result<&Library, &Error> {
         self.driver.as_ref()
     }
 
     /// cuTENSOR.
+    ///
+    /// # Errors
+    /// If no release that is supported was found and loaded.
     pub fn cutensor(&self) -> Result<&Library, &Error> {
         self.cutensor.as_ref()
     }
 
     /// NVRTC, which compiles the generated kernels.
+    ///
+    /// # Errors
+    /// If no release that is supported was found and loaded.
     pub fn nvrtc(&self) -> Result<&Library, &Error> {
         self.nvrtc.as_ref()
     }

@@ -16,11 +16,26 @@
 //! [`OperationDescriptor`], has a [`Device`] make a [`Plan`] of it, and [executes](Plan::execute)
 //! that on [views](TensorView) of its own buffers.
 //!
-//! The features `cpu` and `cuda` select the back ends. Both are on by default, and neither needs
-//! anything of NVIDIA's to build. The feature `ndarray` adds views of ndarray's arrays.
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `cpu` | on | The CPU back end, and `Device::auto` |
+//! | `cuda` | on | The GPU back end, and the module `cudarc_0_19`. It needs nothing of NVIDIA's to build. |
+//! | `ndarray` | off | The module `ndarray_0_17`, for views of ndarray's arrays |
+//!
+//! With no back end the crate still builds, so a library can take a [`Device`] from its caller and
+//! leave the choice to the application.
+//!
+//! # Compatibility
+//!
+//! What these pages show is kept by later releases. Items that are hidden from them, and the crates
+//! `cutensor-core`, `cutensor-cpu` and `cutensor-cuda`, serve this workspace alone and may change in
+//! any release. So may the choice of engine, the last bits of a sum and the wording of a message.
 
-#[cfg(not(any(feature = "cpu", feature = "cuda")))]
-compile_error!("cutensor needs at least one of its features `cpu` and `cuda`");
+#![warn(missing_debug_implementations, clippy::missing_errors_doc)]
+// With no back end there is no device, so nothing that uses one can be reached.
+#![cfg_attr(not(any(feature = "cpu", feature = "cuda")), allow(unused, unreachable_code))]
 
 mod backend;
 #[cfg(feature = "cuda")]
@@ -35,6 +50,7 @@ mod mistake;
 #[cfg(feature = "ndarray")]
 pub mod ndarray_0_17;
 mod plan;
+mod recent_plans;
 mod tensor;
 mod view;
 

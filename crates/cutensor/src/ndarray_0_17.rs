@@ -43,6 +43,21 @@ pub fn view<T: Element, D: Dimension>(array: &ArrayRef<T, D>) -> Result<TensorVi
 /// Borrows an array or a view of one for writing. What lies between its elements is not touched, so
 /// it may interleave with other arguments, as the views of `multi_slice_mut` do.
 ///
+/// The array is out of reach for as long as the view lives:
+///
+/// ```compile_fail,E0502
+/// # use cutensor::ndarray_0_17::{view, view_mut};
+/// fn borrow(array: &mut ndarray::Array1<f32>, other: &ndarray::Array1<f32>) {
+///     drop((view_mut(array), view(array)));
+/// }
+/// ```
+/// ```
+/// # use cutensor::ndarray_0_17::{view, view_mut};
+/// fn borrow(array: &mut ndarray::Array1<f32>, other: &ndarray::Array1<f32>) {
+///     drop((view_mut(array), view(other)));
+/// }
+/// ```
+///
 /// # Errors
 /// As [`descriptor`], and as [`TensorViewMut::from_raw_parts`] if its own axes interleave.
 pub fn view_mut<T: Element, D: Dimension>(array: &mut ArrayRef<T, D>) -> Result<TensorViewMut<'_>> {

@@ -8,6 +8,18 @@ use crate::{
 };
 
 /// A packed row-major tensor in a device's memory.
+///
+/// ```
+/// use cutensor::{DType, Device, Tensor};
+///
+/// let matrix = Tensor::from_slice(&Device::auto(), &[6], &[1i32, 2, 3, 4, 5, 6])?.reshape(&[2, 3])?;
+/// assert_eq!((matrix.dtype(), matrix.extents()), (DType::I32, &[2, 3][..]));
+/// assert_eq!(matrix.to_vec::<i32>()?, [1, 2, 3, 4, 5, 6]);
+///
+/// let error = matrix.to_vec::<f32>().unwrap_err();
+/// assert_eq!(error.to_string(), "the elements are f32, but the tensor is i32");
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Tensor {
     storage: Storage,
@@ -74,7 +86,22 @@ impl Tensor {
         Ok(Self { descriptor, ..self })
     }
 
-    /// Borrows the tensor as an input.
+    /// Borrows the tensor as an input. It can be dropped only after the view:
+    ///
+    /// ```compile_fail,E0505
+    /// fn release(tensor: cutensor::Tensor) {
+    ///     let view = tensor.view();
+    ///     drop(tensor);
+    ///     drop(view);
+    /// }
+    /// ```
+    /// ```
+    /// fn release(tensor: cutensor::Tensor) {
+    ///     let view = tensor.view();
+    ///     drop(view);
+    ///     drop(tensor);
+    /// }
+    /// ```
     pub fn view(&self) -> TensorView<'_> {
         TensorView { memory: self.storage.memory(), start: 0, tensor: self.descriptor.clone() }
     }
@@ -91,7 +118,7 @@ impl Tensor {
     /// Replaces every element. On a GPU this waits for the copy.
     ///
     /// # Errors
-    /// If the type or the number of elements differs.
+    /// If the type or the number of elements differs, or the GPU reports a failure.
     pub fn copy_from_slice<T: Element>(&mut self, data: &[T]) -> Result<()> {
         check_type::<T>(self.dtype())?;
         check_count(&self.descriptor, data.len())?;
@@ -101,7 +128,7 @@ impl Tensor {
     /// The elements in row-major order. On a GPU this waits for the work that writes them.
     ///
     /// # Errors
-    /// If `T` is not the tensor's type, or the GPU reports a failure.
+    /// If `T` is not the tensor's type, the memory is not available, or the GPU reports a failure.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         check_type::<T>(self.dtype())?;
         let (count, length) = (self.descriptor.element_count(), byte_length(&self.descriptor));
@@ -124,15 +151,26 @@ impl Tensor {
     }
 
     /// Replaces the native-endian bytes at `offset`, for callers that know the type only at run time.
+    /// Any byte but 0 is a true `Bool`.
+    ///
+    /// ```
+    /// use cutensor::{DType, Device, Tensor};
+    ///
+    /// let mut pair = Tensor::zeros(&Device::auto(), &[2], DType::F32)?;
+    /// pair.write_bytes(4, &1.5f32.to_ne_bytes())?;
+    /// assert_eq!(pair.to_vec::<f32>()?, [0., 1.5]);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// If the range is not within the tensor.
+    /// If the range is not within the tensor, or the GPU reports a failure.
     pub fn write_bytes(&mut self, offset: usize, source: &[u8]) -> Result<()> {
         self.check_range(offset, source.len())?;
         self.storage.write(offset, source)
     }
 
     /// Replaces the 32-bit word at position `index`, in stream order and without waiting.
+    /// `cutensor-graph` sets its parameters so.
     ///
     /// # Errors
     /// If the word is not within the tensor.

@@ -9,6 +9,35 @@ use crate::{DType, Element, Result, TensorDescriptor};
 /// A tensor borrowed for reading, in host or GPU memory.
 ///
 /// Views of GPU buffers are made by the functions in `cudarc_0_19`.
+///
+/// ```
+/// use cutensor::{DType, Device, Tensor, TensorDescriptor, TensorView};
+///
+/// // The last two columns of a 2x3 matrix, transposed.
+/// let (device, data) = (Device::cpu(), [1i32, 2, 3, 4, 5, 6]);
+/// let layout = TensorDescriptor::contiguous(&[2, 3], DType::I32)?;
+/// let view = TensorView::from_slice(&data, &layout, 0)?.narrow(1, 1, 2)?.permute(&[1, 0])?;
+///
+/// let mut copy = Tensor::zeros(&device, &[2, 2], DType::I32)?;
+/// device.einsum_into("ij->ij", [view], copy.view_mut(), 1, 0)?;
+/// assert_eq!(copy.to_vec::<i32>()?, [2, 5, 3, 6]);
+/// # Ok::<(), cutensor::Error>(())
+/// ```
+///
+/// A view, and any that is cut from it, cannot outlive its buffer:
+///
+/// ```compile_fail,E0515
+/// # use cutensor::{Result, TensorDescriptor, TensorView};
+/// fn first_row<'a>(lent: &'a [f32], own: Vec<f32>, layout: &TensorDescriptor) -> Result<TensorView<'a>> {
+///     TensorView::from_slice(&own, layout, 0)?.narrow(0, 0, 1)
+/// }
+/// ```
+/// ```
+/// # use cutensor::{Result, TensorDescriptor, TensorView};
+/// fn first_row<'a>(lent: &'a [f32], own: Vec<f32>, layout: &TensorDescriptor) -> Result<TensorView<'a>> {
+///     TensorView::from_slice(lent, layout, 0)?.narrow(0, 0, 1)
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct TensorView<'a> {
     pub(crate) memory: Memory<'a>,
@@ -19,17 +48,50 @@ pub struct TensorView<'a> {
 
 /// A tensor borrowed for writing, in host or GPU memory.
 ///
+/// ```
+/// use cutensor::{DType, Device, TensorDescriptor, TensorView, TensorViewMut};
+///
+/// // Fills the middle column of a 2x3 matrix.
+/// let (column, mut matrix) = ([7i32, 8], [0i32; 6]);
+/// let input = TensorView::from_slice(&column, &TensorDescriptor::contiguous(&[2, 1], DType::I32)?, 0)?;
+/// let whole = TensorDescriptor::contiguous(&[2, 3], DType::I32)?;
+/// let output = TensorViewMut::from_slice(&mut matrix, &whole, 0)?.narrow(1, 1, 1)?;
+/// Device::cpu().einsum_into("ij->ij", [input], output, 1, 0)?;
+/// assert_eq!(matrix, [0, 7, 0, 0, 8, 0]);
+/// # Ok::<(), cutensor::Error>(())
+/// ```
+///
 /// The borrow is exclusive, so a buffer cannot be both input and output; pass
 /// [`Input::Output`](crate::Input::Output) for that.
 ///
 /// ```compile_fail,E0502
-/// use cutensor::{DType, TensorDescriptor, TensorView, TensorViewMut};
+/// # use cutensor::{TensorDescriptor, TensorView, TensorViewMut};
+/// fn borrow(data: &mut [f32], other: &mut [f32], layout: &TensorDescriptor) {
+///     let input = TensorView::from_slice(data, layout, 0);
+///     let output = TensorViewMut::from_slice(data, layout, 0);
+///     drop((input, output));
+/// }
+/// ```
+/// ```
+/// # use cutensor::{TensorDescriptor, TensorView, TensorViewMut};
+/// fn borrow(data: &mut [f32], other: &mut [f32], layout: &TensorDescriptor) {
+///     let input = TensorView::from_slice(data, layout, 0);
+///     let output = TensorViewMut::from_slice(other, layout, 0);
+///     drop((input, output));
+/// }
+/// ```
 ///
-/// let tensor = TensorDescriptor::contiguous(&[4], DType::F32).unwrap();
-/// let mut data = [0f32; 4];
-/// let input = TensorView::from_slice(&data, &tensor, 0);
-/// let output = TensorViewMut::from_slice(&mut data, &tensor, 0);
-/// drop((input, output));
+/// Nor can the view be cloned:
+///
+/// ```compile_fail,E0599
+/// fn twice(mut output: cutensor::TensorViewMut<'_>) {
+///     let second = output.clone();
+/// }
+/// ```
+/// ```
+/// fn twice(mut output: cutensor::TensorViewMut<'_>) {
+///     let second = output.view_mut();
+/// }
 /// ```
 #[derive(Debug)]
 pub struct TensorViewMut<'a> {
@@ -41,6 +103,32 @@ pub struct TensorViewMut<'a> {
 impl<'a> TensorView<'a> {
     /// Views `data` with the layout `tensor`. `offset` is the position in `data` of the element at
     /// index zero, so with a negative stride it is not the lowest.
+    ///
+    /// ```
+    /// use cutensor::{DType, TensorDescriptor, TensorView};
+    ///
+    /// let (data, backwards) = ([1f32, 2., 3.], TensorDescriptor::strided(&[3], &[-1], DType::F32)?);
+    /// TensorView::from_slice(&data, &backwards, 2)?;
+    ///
+    /// let error = TensorView::from_slice(&data, &backwards, 0).unwrap_err();
+    /// assert!(error.to_string().ends_with("reaches elements -2..1 of a buffer of 3"));
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// The elements are of a type whose bytes the back ends know. No other can be made an [`Element`]:
+    ///
+    /// ```compile_fail,E0277
+    /// # use cutensor::{TensorDescriptor, TensorView};
+    /// fn borrow(data: &[char], layout: &TensorDescriptor) {
+    ///     let _ = TensorView::from_slice(data, layout, 0);
+    /// }
+    /// ```
+    /// ```
+    /// # use cutensor::{TensorDescriptor, TensorView};
+    /// fn borrow(data: &[u32], layout: &TensorDescriptor) {
+    ///     let _ = TensorView::from_slice(data, layout, 0);
+    /// }
+    /// ```
     ///
     /// # Errors
     /// If the types differ or an element falls outside `data`.
@@ -57,7 +145,7 @@ impl<'a> TensorView<'a> {
     /// is touched, so views may interleave.
     ///
     /// # Errors
-    /// If the types differ.
+    /// If the types differ. An execution refuses a pointer that is not aligned.
     ///
     /// # Safety
     /// For `'a`, every element of `tensor` is initialised, valid for reads through `pointer`, and
@@ -102,7 +190,7 @@ impl<'a> TensorView<'a> {
 }
 
 impl<'a> TensorViewMut<'a> {
-    /// As [`TensorView::from_slice`].
+    /// Views `data` for writing, with the layout and offset that [`TensorView::from_slice`] takes.
     ///
     /// # Errors
     /// If the types differ, an element falls outside `data`, or two elements coincide.
@@ -115,15 +203,32 @@ impl<'a> TensorViewMut<'a> {
         Self::new(MemoryMut::host(data.as_mut_ptr()), start, tensor)
     }
 
-    /// As [`TensorView::from_raw_parts`].
+    /// Views host memory for writing, as [`TensorView::from_raw_parts`] does for reading. This is how
+    /// an output is written without being cleared first.
+    ///
+    /// ```
+    /// use cutensor::{Device, Tensor, TensorViewMut};
+    ///
+    /// let device = Device::cpu();
+    /// let x = Tensor::from_slice(&device, &[3], &[1f32, 2., 3.])?;
+    /// let mut doubled = Vec::<f32>::with_capacity(3);
+    /// // SAFETY: the capacity holds the three elements, and with a β of 0 they are not read.
+    /// let output = unsafe { TensorViewMut::from_raw_parts(doubled.as_mut_ptr(), x.descriptor()) }?;
+    /// device.einsum_into("i->i", [x.view()], output, 2, 0)?;
+    /// // SAFETY: an execution that succeeds has written every element of its output.
+    /// unsafe { doubled.set_len(3) };
+    /// assert_eq!(doubled, [2., 4., 6.]);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the types differ or two elements coincide.
     ///
     /// # Safety
     /// For `'a`, every element of `tensor` is valid for reads and writes through `pointer`, and not
-    /// accessed by anyone else. Elements may be uninitialised only if no execution reads them before
-    /// writing them.
+    /// accessed by anyone else. The elements may be uninitialised only if the view is first used as
+    /// the output of a dense descriptor or a fused graph, with no [`Input::Output`](crate::Input::Output)
+    /// that names it. A workspace must be initialised.
     pub unsafe fn from_raw_parts<T: Element>(
         pointer: *mut T,
         tensor: &TensorDescriptor,
@@ -148,7 +253,20 @@ impl<'a> TensorViewMut<'a> {
         &self.tensor
     }
 
-    /// The same tensor, for reading.
+    /// The same tensor, for reading. It cannot be written meanwhile:
+    ///
+    /// ```compile_fail,E0502
+    /// fn read_and_write(mut output: cutensor::TensorViewMut<'_>) {
+    ///     let input = output.view();
+    ///     drop((output.view_mut(), input));
+    /// }
+    /// ```
+    /// ```
+    /// fn read_and_write(mut output: cutensor::TensorViewMut<'_>) {
+    ///     let input = output.view();
+    ///     drop((output.view(), input));
+    /// }
+    /// ```
     pub fn view(&self) -> TensorView<'_> {
         TensorView {
             memory: self.memory.as_memory(),
@@ -157,7 +275,19 @@ impl<'a> TensorViewMut<'a> {
         }
     }
 
-    /// The same tensor, borrowed for a shorter time.
+    /// The same tensor, borrowed for a shorter time. There is one such view at a time:
+    ///
+    /// ```compile_fail,E0499
+    /// fn write_twice(mut output: cutensor::TensorViewMut<'_>) {
+    ///     drop([output.view_mut(), output.view_mut()]);
+    /// }
+    /// ```
+    /// ```
+    /// fn write_twice(mut output: cutensor::TensorViewMut<'_>) {
+    ///     drop(output.view_mut());
+    ///     drop(output.view_mut());
+    /// }
+    /// ```
     pub fn view_mut(&mut self) -> TensorViewMut<'_> {
         TensorViewMut {
             memory: self.memory.reborrow(),

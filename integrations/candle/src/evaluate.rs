@@ -81,6 +81,6 @@ pub(crate) fn execute<'a>(
     let inputs = (operands.iter().zip(operation.inputs()))
         .map(|(&operand, input)| view(operand, input.tensor()).map(Input::from))
         .collect::<Result<Vec<_>>>()?;
-    let plan = device.remembered_plan(operation, || device.plan(operation)).map_err(Error::wrap)?;
+    let plan = device.plan_cached(operation).map_err(Error::wrap)?;
     plan.execute(&inputs, &mut [output], &[Scalar::ONE]).map_err(Error::wrap)
 }

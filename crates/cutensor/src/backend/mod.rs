@@ -59,11 +59,13 @@ pub(crate) enum Runner<'a> {
     Cpu(&'a cutensor_cpu::Threads),
     #[cfg(feature = "cuda")]
     Cuda(cudarc::driver::sys::CUstream, PhantomData<&'a Stream>),
+    #[cfg(not(any(feature = "cpu", feature = "cuda")))]
+    Absent(&'a Backend),
 }
 
 impl Backend {
     pub(crate) fn platform(&self) -> Platform {
-        match self {
+        match *self {
             #[cfg(feature = "cpu")]
             Self::Cpu(_) => Platform::Cpu,
             #[cfg(feature = "cuda")]
@@ -72,15 +74,15 @@ impl Backend {
     }
 
     pub(crate) fn plan_step(&self, work: &Work, options: &PlanOptions) -> Result<StepPlan> {
-        Ok(match self {
+        Ok(match *self {
             #[cfg(feature = "cpu")]
-            Self::Cpu(host) => StepPlan::Cpu(Arc::new(cutensor_cpu::StepPlan::new(
+            Self::Cpu(ref host) => StepPlan::Cpu(Arc::new(cutensor_cpu::StepPlan::new(
                 work,
                 host.threads.count(),
                 options,
             )?)),
             #[cfg(feature = "cuda")]
-            Self::Cuda(stream) => StepPlan::Cuda(stream.context().plan(work, options)?),
+            Self::Cuda(ref stream) => StepPlan::Cuda(stream.context().plan(work, options)?),
         })
     }
 
@@ -98,7 +100,7 @@ impl Backend {
         match (self, other) {
             #[cfg(feature = "cuda")]
             (Self::Cuda(own), Self::Cuda(other)) => Arc::ptr_eq(own.context(), other.context()),
-            #[cfg(feature = "cpu")]
+            #[cfg(any(feature = "cpu", not(feature = "cuda")))]
             _ => self.platform() == other.platform(),
         }
     }
@@ -124,20 +126,20 @@ impl MemoryMut<'_> {
 
 impl StepPlan {
     pub(crate) fn workspace_bytes(&self) -> usize {
-        match self {
+        match *self {
             #[cfg(feature = "cpu")]
-            Self::Cpu(plan) => plan.workspace_bytes(),
+            Self::Cpu(ref plan) => plan.workspace_bytes(),
             #[cfg(feature = "cuda")]
-            Self::Cuda(plan) => plan.workspace_bytes(),
+            Self::Cuda(ref plan) => plan.workspace_bytes(),
         }
     }
 
     pub(crate) fn explain(&self) -> Vec<StepExplanation> {
-        match self {
+        match *self {
             #[cfg(feature = "cpu")]
-            Self::Cpu(plan) => vec![plan.explain()],
+            Self::Cpu(ref plan) => vec![plan.explain()],
             #[cfg(feature = "cuda")]
-            Self::Cuda(plan) => plan.explain(),
+            Self::Cuda(ref plan) => plan.explain(),
         }
     }
 
@@ -155,7 +157,7 @@ impl StepPlan {
             #[cfg(feature = "cuda")]
             // SAFETY: the caller's terms are this call's.
             (Self::Cuda(plan), Runner::Cuda(stream, _)) => unsafe { plan.run(launch, stream) },
-            #[cfg(all(feature = "cpu", feature = "cuda"))]
+            #[allow(unreachable_patterns, reason = "with one back end every pair matches")]
             _ => unreachable!("a plan only ever moves between devices of one back end"),
         }
     }

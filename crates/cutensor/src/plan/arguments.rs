@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use cutensor_core::launch::{Source, WORKSPACE_ALIGNMENT};
-use cutensor_core::lowering::Signature;
 use cutensor_core::overlap::may_overlap;
 
 use super::{Progress, Schedule};
@@ -15,6 +14,22 @@ use crate::{DType, Device, Result, Scalar, Tensor, TensorDescriptor, TensorView,
 const FEW_OUTPUTS: usize = 2;
 
 /// One input of an execution.
+///
+/// ```
+/// use cutensor::{DType, Device, Input, OperationDescriptor, Tensor, TensorDescriptor};
+///
+/// // y += s·x, with s passed by value and y updated in place.
+/// let device = Device::auto();
+/// let x = Tensor::from_slice(&device, &[2], &[1f32, 2.])?;
+/// let mut y = Tensor::from_slice(&device, &[2], &[10f32, 20.])?;
+/// let layouts = [TensorDescriptor::contiguous(&[], DType::F32)?, x.descriptor().clone()];
+/// let plan = device.plan(&OperationDescriptor::einsum(",i->i", &layouts)?.with_addend()?)?;
+///
+/// let inputs = [Input::Scalar(3.into()), Input::View(x.view()), Input::Output(0)];
+/// plan.execute(&inputs, &mut [y.view_mut()], &[1.into(), 1.into()])?;
+/// assert_eq!(y.to_vec::<f32>()?, [13., 26.]);
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Input<'a> {
@@ -75,7 +90,8 @@ pub(super) trait Locate {
 
 impl Arguments<'_, '_> {
     /// The checks that need no address.
-    pub(super) fn check(&self, signature: &Signature, device: &Device) -> Result<(), Mistake> {
+    pub(super) fn check(&self, schedule: &Schedule, device: &Device) -> Result<(), Mistake> {
+        let signature = &schedule.signature;
         check_count("input", signature.inputs.len(), self.inputs.len())?;
         check_count("output", signature.outputs.len(), self.outputs.len())?;
         check_count("scalar", signature.scalars.len(), self.scalars.len())?;
@@ -90,7 +106,10 @@ impl Arguments<'_, '_> {
                     check_layout(argument, &view.tensor, expected)?;
                     check_place(argument, &view.memory)?;
                 }
-                Input::Scalar(_) if expected.span().len() > 1 => {
+                Input::Scalar(_)
+                    if expected.span().len() > 1
+                        || schedule.gathered_inputs.binary_search(&input).is_ok() =>
+                {
                     return Err(Mistake::NotUniform { input, tensor: expected.clone() });
                 }
                 Input::Scalar(value) if !value.fits(expected.dtype()) => {

@@ -83,6 +83,10 @@ impl Plan {
     /// Runs the plan, with scratch memory from its device. On a GPU the work is enqueued on the
     /// device's stream, and later uses of the buffers are ordered after it.
     ///
+    /// `inputs` and `outputs` have the layouts of [`inputs`](Self::inputs) and
+    /// [`outputs`](Self::outputs), in that order. `scalars` are α, then β and γ where the operation
+    /// [has them](crate::OperationDescriptor::scalar_count).
+    ///
     /// # Errors
     /// [`Invalid`](crate::ErrorKind::Invalid), with nothing written, if an argument's count, type,
     /// layout, device or alignment is wrong, an output overlaps another argument, or a scalar does
@@ -99,10 +103,46 @@ impl Plan {
 
     /// Runs the plan with the caller's scratch memory: a `U8` view, without gaps, of at least
     /// [`workspace_bytes`](Self::workspace_bytes). On a GPU it must start at a multiple of 256
-    /// bytes, as allocations do, or have that much to spare.
+    /// bytes, as allocations do, or have that much to spare. What it holds before does not matter,
+    /// and what it holds afterwards is unspecified.
+    ///
+    /// ```
+    /// use cutensor::{DType, Device, OperationDescriptor, Scalar, Tensor};
+    ///
+    /// let device = Device::auto();
+    /// let matrix = Tensor::from_slice(&device, &[2, 2], &[1f64, 1., 1., 0.])?;
+    /// let layouts = vec![matrix.descriptor().clone(); 4];
+    /// let plan = device.plan(&OperationDescriptor::einsum("ij,jk,kl,lm->im", &layouts)?)?;
+    ///
+    /// let mut scratch = Tensor::zeros(&device, &[plan.workspace_bytes()], DType::U8)?;
+    /// let mut power = Tensor::zeros(&device, &[2, 2], DType::F64)?;
+    /// let (inputs, outputs) = (vec![(&matrix).into(); 4], &mut [power.view_mut()]);
+    /// plan.execute_with_workspace(&inputs, outputs, &[Scalar::ONE], &mut scratch.view_mut())?;
+    /// assert_eq!(power.to_vec::<f64>()?, [5., 3., 3., 2.]);
+    /// assert_eq!(device.workspace_bytes(), 0);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// It is lent exclusively, so it cannot hold an input too:
+    ///
+    /// ```compile_fail,E0502
+    /// # use cutensor::{Plan, Result, Tensor};
+    /// fn run(plan: &Plan, scratch: &mut Tensor, x: &Tensor, y: &mut Tensor) -> Result<()> {
+    ///     let inputs = [scratch.view().into()];
+    ///     plan.execute_with_workspace(&inputs, &mut [y.view_mut()], &[], &mut scratch.view_mut())
+    /// }
+    /// ```
+    /// ```
+    /// # use cutensor::{Plan, Result, Tensor};
+    /// fn run(plan: &Plan, scratch: &mut Tensor, x: &Tensor, y: &mut Tensor) -> Result<()> {
+    ///     let inputs = [x.view().into()];
+    ///     plan.execute_with_workspace(&inputs, &mut [y.view_mut()], &[], &mut scratch.view_mut())
+    /// }
+    /// ```
     ///
     /// # Errors
-    /// As [`execute`](Self::execute), and if the workspace is too small.
+    /// As [`execute`](Self::execute), and if the workspace is too small, has gaps or another type,
+    /// or overlaps another argument.
     pub fn execute_with_workspace(
         &self,
         inputs: &[Input<'_>],
@@ -119,6 +159,17 @@ impl Plan {
     /// The same plan on another stream of its CUDA context, or on other CPU threads, of which it
     /// uses no more than it was planned for. Nothing is planned again.
     ///
+    /// ```
+    /// use cutensor::{DType, Device, OperationDescriptor, TensorDescriptor};
+    ///
+    /// let vector = TensorDescriptor::contiguous(&[1 << 20], DType::F32)?;
+    /// let plan = Device::cpu().plan(&OperationDescriptor::einsum("i->", &[vector])?)?;
+    /// // For use inside a parallel loop of the caller's.
+    /// let serial = plan.on(&Device::cpu_serial())?;
+    /// assert_eq!(serial.workspace_bytes(), plan.workspace_bytes());
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `device` is of another kind or context.
     pub fn on(&self, device: &Device) -> Result<Self> {
@@ -133,6 +184,7 @@ impl Plan {
     }
 
     /// Wraps the plan so that repeated executions on the same memory are one CUDA graph launch.
+    #[must_use]
     pub fn replay(&self) -> Replay {
         Replay::new(self.clone())
     }
@@ -164,6 +216,17 @@ impl Plan {
     }
 
     /// Each step with its engine, the reason for it, and the routes that were passed over.
+    ///
+    /// ```
+    /// use cutensor::{DType, Device, Engine, OperationDescriptor, TensorDescriptor};
+    ///
+    /// let matrix = TensorDescriptor::contiguous(&[64, 64], DType::F32)?;
+    /// let product = OperationDescriptor::einsum("ij,jk->ik", &[matrix.clone(), matrix])?;
+    /// let explanation = Device::cpu().plan(&product)?.explain();
+    /// assert_eq!(explanation.steps()[0].engine(), Engine::Cpu);
+    /// assert_eq!(explanation.flops(), 2 * 64 * 64 * 64);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
     pub fn explain(&self) -> Explanation {
         self.schedule.explain()
     }

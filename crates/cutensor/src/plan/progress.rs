@@ -12,6 +12,20 @@ const LAUNCH_WORK: f64 = 1e4;
 
 /// A gauge that one thread reads while another [executes](Plan::with_progress) a plan.
 /// Clones read the same gauge.
+///
+/// ```
+/// use cutensor::{Device, OperationDescriptor, Progress, Scalar, Tensor};
+///
+/// let device = Device::auto();
+/// let x = Tensor::from_slice(&device, &[3], &[1f32, 2., 3.])?;
+/// let mut sum = Tensor::zeros(&device, &[], x.dtype())?;
+/// let plan = device.plan(&OperationDescriptor::einsum("i->", &[x.descriptor().clone()])?)?;
+///
+/// let progress = Progress::new();
+/// plan.with_progress(&progress).execute(&[(&x).into()], &mut [sum.view_mut()], &[Scalar::ONE])?;
+/// assert_eq!(progress.fraction(), 1.0);
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Progress(Arc<AtomicU64>);
 

@@ -2,7 +2,8 @@
 
 use cutensor_core::launch::{Launch, Source};
 use cutensor_core::lowering::{
-    Arena, Buffer, Coefficient, Lowering, Motion, Occasion, Phase, Signature, Slicing, Slot, Turn,
+    Arena, Buffer, Coefficient, Lowering, Motion, Occasion, Phase, Signature, Slicing, Slot, Step,
+    Turn,
 };
 
 use super::arguments::Bindings;
@@ -14,6 +15,8 @@ use crate::{Explanation, PlanOptions, Result, Scalar};
 /// All of a plan but its device.
 pub(crate) struct Schedule {
     pub(super) signature: Signature,
+    /// The inputs that a step gathers from, in ascending order. They need memory, however small.
+    pub(super) gathered_inputs: Vec<usize>,
     /// The need, from an aligned address.
     pub(super) aligned_workspace_bytes: usize,
     /// The need, from any address that the back end's memory may have.
@@ -74,6 +77,9 @@ impl Schedule {
         })?;
         #[cfg(feature = "cuda")]
         let is_recordable = route.steps.iter().all(|(step, _)| step.work.blocks().is_none());
+        let mut gathered_inputs: Vec<_> =
+            route.steps.iter().flat_map(|(step, _)| gathered_inputs(step)).collect();
+        gathered_inputs.sort_unstable();
         let places =
             |slots: &[Slot]| slots.iter().map(|slot| Place::of(slot, &route.arena)).collect();
         let steps = route.steps.into_iter().map(|(step, plan)| PlannedStep {
@@ -92,6 +98,7 @@ impl Schedule {
         };
         Ok(Self {
             signature: lowering.signature().clone(),
+            gathered_inputs,
             aligned_workspace_bytes: route.workspace_bytes,
             workspace_bytes: routing::with_slack(route.workspace_bytes, backend.platform()),
             #[cfg(feature = "cuda")]
@@ -167,6 +174,14 @@ impl Schedule {
         meter.finish();
         Ok(())
     }
+}
+
+fn gathered_inputs(step: &Step) -> impl Iterator<Item = usize> {
+    let reads = step.inputs.iter().zip(step.work.nest().inputs());
+    reads.filter_map(|(slot, access)| match slot.buffer() {
+        Buffer::Input(index) if access.rows.is_some() => Some(index),
+        _ => None,
+    })
 }
 
 impl Place {

@@ -48,17 +48,19 @@ impl Plan {
         arguments: &mut Arguments<'_, '_>,
         #[cfg_attr(not(feature = "cuda"), expect(unused_variables))] manner: Manner<'_>,
     ) -> Result<()> {
-        arguments.check(&self.schedule.signature, &self.device)?;
+        arguments.check(&self.schedule, &self.device)?;
         let mut tables = TABLES.try_with(Cell::take).ok().flatten().unwrap_or_default();
         tables.bindings.slices = self.slices.clone();
         tables.bindings.progress.clone_from(&self.progress);
-        let outcome = match &self.device.0.backend {
+        let outcome = match self.device.0.backend {
             #[cfg(feature = "cpu")]
             // SAFETY: the arguments were checked for this schedule and its device.
-            Backend::Cpu(host) => unsafe { cpu::run(&self.schedule, host, arguments, &mut tables) },
+            Backend::Cpu(ref host) => unsafe {
+                cpu::run(&self.schedule, host, arguments, &mut tables)
+            },
             #[cfg(feature = "cuda")]
             // SAFETY: the arguments were checked for this schedule and its device.
-            Backend::Cuda(stream) => unsafe {
+            Backend::Cuda(ref stream) => unsafe {
                 cuda::run(&self.schedule, stream, arguments, &mut tables, manner)
             },
         };
