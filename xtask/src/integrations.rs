@@ -1,13 +1,12 @@
 //! Builds cutensor beside other libraries that use cudarc, with no CUDA toolkit.
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::workspace::{cargo, root, run, target};
+use crate::workspace::{cargo, cargo_in, manifests, output, root, run, target};
 
 /// The release of cubecl's CUDA runtime whose manifest is read.
 const CUBECL: (&str, &str) = ("cubecl-cuda", "0.11.4");
@@ -17,20 +16,20 @@ pub fn check() -> Result<()> {
     check_beside(CUBECL)
 }
 
-/// Tests the candle package on the CPU, and compiles it with candle's real `cuda` feature.
+/// Tests the candle package on the CPU, compiles it with candle's real `cuda` feature, and lints both.
 fn check_candle() -> Result<()> {
-    let (package, target) = (root().join("integrations/candle"), target()?);
+    let package = root().join("integrations/candle");
     let in_package = |arguments: &[&str]| {
-        let mut command = cargo();
-        command.current_dir(&package).env("CARGO_TARGET_DIR", &target).args(arguments);
-        command
+        let mut command = cargo_in(&package)?;
+        // Linting as it compiles spares `cargo clippy` from going through all of candle again.
+        command.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver").env("CLIPPY_ARGS", "-Dwarnings");
+        command.env("NVCC", package.join("stand-in-nvcc")).env("CUDA_COMPUTE_CAP", "90");
+        run(command.args(arguments))
     };
-    run(&mut in_package(&["fmt", "--check"]))?;
-    run(&mut in_package(&["test", "--locked"]))?;
+    in_package(&["fmt", "--check"])?;
+    in_package(&["test", "--locked"])?;
     // A library is not linked, and building it reuses more of the tests' build than checking would.
-    run(in_package(&["build", "--locked", "--features", "cuda"])
-        .env("NVCC", package.join("stand-in-nvcc"))
-        .env("CUDA_COMPUTE_CAP", "90"))
+    in_package(&["build", "--locked", "--features", "cuda"])
 }
 
 /// Checks a crate that depends on cutensor, and on cudarc exactly as a published crate does.
@@ -53,7 +52,7 @@ fn check_beside((name, version): (&str, &str)) -> Result<()> {
     let source = "pub fn device(stream: &std::sync::Arc<cudarc::driver::CudaStream>) -> bool {\n\
                   cutensor::cudarc_0_19::device(stream).is_ok()\n}\n";
     fs::write(folder.join("src/lib.rs"), source)?;
-    run(cargo().current_dir(&folder).env("CARGO_TARGET_DIR", target()?).arg("check"))
+    run(cargo_in(&folder)?.arg("check"))
 }
 
 /// What the manifest of a published crate says of cudarc. Its other dependencies are not fetched.
@@ -68,15 +67,8 @@ fn cudarc_dependency(name: &str, version: &str) -> Result<Value> {
         .map(|registry| registry.path().join(format!("{name}-{version}/Cargo.toml")))
         .find(|manifest| manifest.exists())
         .with_context(|| format!("{name} {version} was not unpacked"))?;
-    let arguments = ["metadata", "--no-deps", "--format-version", "1", "--manifest-path"];
-    let metadata: Value = serde_json::from_slice(&output(cargo().args(arguments).arg(manifest))?)?;
-    let mut dependencies = metadata["packages"][0]["dependencies"].as_array().into_iter().flatten();
+    let packages = manifests(&manifest)?;
+    let mut dependencies = packages[0]["dependencies"].as_array().into_iter().flatten();
     let cudarc = dependencies.find(|found| found["name"] == "cudarc" && found["kind"].is_null());
     cudarc.cloned().with_context(|| format!("{name} {version} does not depend on cudarc"))
-}
-
-fn output(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(output.stdout)
 }

@@ -1,10 +1,13 @@
 //! Chores of the workspace, run as `cargo xtask TASK`.
 
+#[cfg(feature = "api")]
+mod api;
 #[cfg(feature = "bindgen")]
 mod bindings;
 mod bundle;
 mod compare;
 mod integrations;
+mod packages;
 mod simulator;
 mod wheels;
 mod workspace;
@@ -19,6 +22,8 @@ use workspace::{cargo, run};
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
+  api [--check]       update the listings of the public API in api/, or fail if they would change;
+                      a change that can break programs fails unless --allow-breaks is given
   bindgen [--check]   regenerate cutensor-sys from NVIDIA's headers, or fail if it would change
   bundle [--debug]    build a folder that checks and measures a GPU host with no Rust or network
   compare [SUITE...]  time the CPU back end beside NumPy and others; --help has the options
@@ -26,6 +31,8 @@ usage: cargo xtask TASK
                       default), cutensor-2.3, nccl, headers
   integrations        test the candle package, and build beside the cudarc of candle and cubecl
   lint-python         run ruff and mypy
+  package [--run]     package the crates and check them from outside the checkout; or run a job
+                      from them, through a git dependency and by `cargo install --git`
   test                run every test that needs neither a GPU nor cuTENSOR itself
   sim -- COMMAND...   run a command with the CUDA simulator in place of a GPU";
 
@@ -34,8 +41,14 @@ fn main() -> Result<ExitCode> {
     let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy()).collect();
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     match words[..] {
-        ["bindgen"] => bindgen(false)?,
-        ["bindgen", "--check"] => bindgen(true)?,
+        #[cfg(feature = "api")]
+        ["api"] | ["api", "--check" | "--allow-breaks"] => api::run(words.get(1).copied())?,
+        #[cfg(not(feature = "api"))]
+        ["api"] | ["api", "--check" | "--allow-breaks"] => with_feature(&words)?,
+        #[cfg(feature = "bindgen")]
+        ["bindgen"] | ["bindgen", "--check"] => bindings::generate(words.len() > 1)?,
+        #[cfg(not(feature = "bindgen"))]
+        ["bindgen"] | ["bindgen", "--check"] => with_feature(&words)?,
         ["bundle"] => println!("{}", bundle::build(true)?.display()),
         ["bundle", "--debug"] => println!("{}", bundle::build(false)?.display()),
         ["compare", ..] => compare::compare(&arguments[1..])?,
@@ -43,6 +56,8 @@ fn main() -> Result<ExitCode> {
         ["fetch"] => fetch(&["nvrtc", "cutensor"])?,
         ["fetch", ref sets @ ..] => fetch(sets)?,
         ["integrations"] => integrations::check()?,
+        ["package"] => packages::check()?,
+        ["package", "--run"] => packages::run_every_route()?,
         ["test"] => test()?,
         ["sim", "--", _, ..] => return simulator::run_command(&arguments[2], &arguments[3..]),
         ["help" | "--help" | "-h"] => println!("{USAGE}"),
@@ -54,16 +69,12 @@ fn main() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-#[cfg(feature = "bindgen")]
-use bindings::generate as bindgen;
-
-/// Runs the task again in a build that has the generator.
-#[cfg(not(feature = "bindgen"))]
-fn bindgen(check: bool) -> Result<()> {
+/// Runs `task` again in a build that has the feature of its name.
+#[cfg(not(all(feature = "api", feature = "bindgen")))]
+fn with_feature(task: &[&str]) -> Result<()> {
     run(cargo()
-        .args(["run", "--quiet", "--package", "xtask", "--features", "bindgen"])
-        .args(["--", "bindgen"])
-        .args(check.then_some("--check")))
+        .args(["run", "--quiet", "--package", "xtask", "--features", task[0], "--"])
+        .args(task))
 }
 
 fn fetch(names: &[&str]) -> Result<()> {
@@ -79,7 +90,7 @@ fn test() -> Result<()> {
     let cargo_test = || {
         let mut command = cargo();
         command.args(["test", "--workspace", "--no-fail-fast"]);
-        command.envs(variables.clone());
+        command.envs(variables.clone()).env("RUSTDOC", workspace::unstable_rustdoc());
         command
     };
     let ordinary = run(&mut cargo_test());

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 /// The root of the repository.
 pub fn root() -> PathBuf {
@@ -26,6 +27,33 @@ pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(root());
     command
+}
+
+/// A Cargo command in another workspace, which shares this one's target folder.
+pub fn cargo_in(folder: &Path) -> Result<Command> {
+    let mut command = cargo();
+    command.current_dir(folder).env("CARGO_TARGET_DIR", target()?);
+    Ok(command)
+}
+
+/// A value for `RUSTDOC` that has rustdoc's unstable abilities on any toolchain.
+pub fn unstable_rustdoc() -> PathBuf {
+    root().join("xtask/unstable-rustdoc")
+}
+
+/// What Cargo reads in the manifest of each package in the workspace of `manifest`.
+pub fn manifests(manifest: &Path) -> Result<Vec<Value>> {
+    let arguments = ["metadata", "--no-deps", "--format-version", "1", "--manifest-path"];
+    let mut metadata: Value =
+        serde_json::from_slice(&output(cargo().args(arguments).arg(manifest))?)?;
+    Ok(serde_json::from_value(metadata["packages"].take())?)
+}
+
+/// What a command prints, if it succeeds.
+pub fn output(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(output.stdout)
 }
 
 /// Runs a command, and fails unless it succeeds.
