@@ -81,8 +81,9 @@ impl Work {
         Self(Arc::new(Parts { kind, nest, operation: None, flops }))
     }
 
-    /// The same work, for an engine that needs only `flops` operations for it.
-    pub(crate) fn costing(self, flops: u128) -> Self {
+    /// The same work, counted as `flops` operations.
+    #[must_use]
+    pub fn costing(self, flops: u128) -> Self {
         Self(Arc::new(Parts { flops, ..Arc::unwrap_or_clone(self.0) }))
     }
 

@@ -41,7 +41,7 @@ pub struct Signature {
     pub outputs: Vec<TensorDescriptor>,
     /// The type that each scalar must fit.
     pub scalars: Vec<DType>,
-    /// The pairs of input and output that may be the same memory.
+    /// The pairs of input and output that may be the same memory. A [`Lowering`] sorts them.
     pub in_place: Vec<(usize, usize)>,
 }
 
@@ -125,7 +125,8 @@ pub struct Lowering {
 
 impl Lowering {
     /// Checks `candidates`, of which there is at least one, against `signature`.
-    pub fn new(signature: Signature, candidates: Vec<Candidate>) -> Result<Self> {
+    pub fn new(mut signature: Signature, candidates: Vec<Candidate>) -> Result<Self> {
+        signature.in_place.sort_unstable();
         verify::verify(&signature, &candidates)?;
         Ok(Self { signature, candidates, refusals: vec![] })
     }

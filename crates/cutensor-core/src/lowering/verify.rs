@@ -12,7 +12,8 @@ pub(super) fn verify(signature: &Signature, candidates: &[Candidate]) -> Result<
         signature.inputs.get(input).zip(signature.outputs.get(output)).is_some_and(
             |(input, output)| {
                 // Standing in for the output, the input must reach no element that the output lacks.
-                input.dtype() == output.dtype() && footprint(input) == footprint(output)
+                input.is_equivalent(output)
+                    || input.dtype() == output.dtype() && footprint(input) == footprint(output)
             },
         )
     };

@@ -119,7 +119,9 @@ impl Arguments<'_, '_> {
                         dtype: expected.dtype(),
                     });
                 }
-                Input::Output(output) if !signature.in_place.contains(&(input, output)) => {
+                Input::Output(output)
+                    if signature.in_place.binary_search(&(input, output)).is_err() =>
+                {
                     return Err(Mistake::InPlace { input, output });
                 }
                 Input::Scalar(_) | Input::Output(_) => {}
