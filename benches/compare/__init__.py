@@ -1,1 +1,1 @@
-"""Times the `cutensor` command beside Python's peers on the CPU, after checking that they agree."""
+"""Times the library beside its peers on the CPU, after checking that they agree."""

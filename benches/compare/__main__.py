@@ -21,7 +21,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--filter", default="", help="only cases whose name matches this pattern")
     parser.add_argument("--without", action="append", default=[], help="leave this peer out")
-    parser.add_argument("--program", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--offset",
+        type=int,
+        choices=[0, 16, 32, 48],
+        default=0,
+        help="start arrays this many bytes into a cache line; malloc's large blocks have 16",
+    )
+    parser.add_argument("--library", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--out", type=Path, required=True, help="where the table and plot go")
     return parser.parse_args()
 
@@ -30,6 +37,9 @@ def configure_peers(threads: int) -> None:
     """The peers read these when they are imported."""
     for name in ("OPENBLAS", "OMP", "BLIS", "TBLIS", "NUMEXPR"):
         os.environ[f"{name}_NUM_THREADS"] = str(threads)
+    os.environ["TENSORCONTRACT_POOL"] = "on"
+    # Threads that spin after their turn would slow whoever comes next.
+    os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "20", "OMP_WAIT_POLICY": "passive"}
     # Forcing an old kernel set can halve OpenBLAS, and would flatter us.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
@@ -42,15 +52,16 @@ def configure_peers(threads: int) -> None:
 def main() -> int:
     arguments = parse_arguments()
     configure_peers(arguments.threads)
-    from . import measure, report
+    from . import measure, native, report
 
     try:
         suites = {Path(name).stem: cases.load(name, arguments.filter) for name in arguments.suites}
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    bench = measure.Bench(arguments.program, arguments.dtype, arguments.threads, arguments.without)
-    results = {name: bench.run(suite) for name, suite in suites.items()}
+    planner = native.Planner(arguments.library, arguments.dtype, arguments.threads)
+    bench = measure.Bench(planner, arguments.dtype, arguments.offset, arguments.without)
+    results = {name: list(bench.run(suite)) for name, suite in suites.items()}
     title = f"{arguments.dtype}, {arguments.threads} thread(s)"
     report.write(results, title, arguments.out / f"{arguments.dtype}-{arguments.threads}")
     return 0

@@ -4,6 +4,7 @@ import csv
 import math
 import random
 import re
+import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,10 @@ class Fused:
     inputs: str
     assignments: list[tuple[str, str]]
     length: int
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [(self.length,)] * len(self.inputs)
 
 
 Case = Einsum | Fused
@@ -63,18 +68,35 @@ def contractions() -> Iterator[Case]:
     yield ragged("abcde,efbad->cf", 29)
     yield ragged("dega,gfbc->abcdef", 18)
     yield ragged("gdab,efgc->abcdef", 18)
-    yield ragged("zab,zbc->zac", 4, z=200_000)
+
+
+def small() -> Iterator[Case]:
+    for side, count in [(4, 200_000), (3, 300_001), (7, 50_001), (13, 10_001)]:
+        yield with_extents("zab,zbc->zac", {"z": count, "a": side, "b": side, "c": side})
+    yield with_extents("zba,zcb->zac", {"z": 200_000, "a": 4, "b": 4, "c": 4})
+    for side in (4, 13):
+        yield with_extents("ab,bc->ac", {"a": side, "b": side, "c": side})
 
 
 def transposes() -> Iterator[Case]:
     equations = "ab->ba abc->bac abc->acb abc->cba abcd->dbca abcde->cedab abcdef->fedcba"
-    return map(filling, equations.split())
+    yield from map(filling, equations.split())
+    yield with_extents("abc->acb", {"a": 37, "b": 270_001, "c": 3})
+    yield with_extents("abc->bac", {"a": 2441, "b": 2459, "c": 5})
+    qubits = list(string.ascii_lowercase[:24])
+    shuffled = random.Random(0).sample(qubits, len(qubits))
+    yield Einsum("24 axes of 2", f"{''.join(qubits)}->{''.join(shuffled)}", [(2,) * len(qubits)])
 
 
 def reductions() -> Iterator[Case]:
     yield from map(filling, ["a->", "ab->a", "ab->b", "abc->b", "abc->ac", "abcd->bd"])
-    yield with_extents("ab->a", {"a": ELEMENTS // 7, "b": 7})
-    yield with_extents("ab->b", {"a": ELEMENTS // 7, "b": 7})
+    for short in (3, 7, 21):
+        yield with_extents("ab->a", {"a": ELEMENTS // short, "b": short})
+        yield with_extents("ab->b", {"a": ELEMENTS // short, "b": short})
+    yield with_extents("ab->b", {"a": 5, "b": ELEMENTS // 5 + 1})
+    yield with_extents("abc->ac", {"a": 3001, "b": 2003, "c": 5})
+    yield with_extents("abc->b", {"a": 3001, "b": 2003, "c": 5})
+    yield from map(filling, ["abcde->bd", "abcde->ace", "abcd->db"])
 
 
 def fused() -> Iterator[Case]:
@@ -105,7 +127,8 @@ def networks() -> Iterator[Case]:
 
 
 SUITES: dict[str, Callable[[], Iterator[Case]]] = {
-    suite.__name__: suite for suite in (contractions, transposes, reductions, fused, networks)
+    suite.__name__: suite
+    for suite in (contractions, small, transposes, reductions, fused, networks)
 }
 
 

@@ -1,123 +1,119 @@
-"""Runs each case through the command and through its peers."""
+"""Has every contender take turns at each case, on the same arrays."""
 
-import json
 import math
-import subprocess
 import sys
-import tempfile
-import time
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from . import peers
-from .cases import Case, Einsum, Fused, Shape
-from .peers import Array, Peer
+from .cases import Case, Einsum, Shape
+from .native import Array, Planner, Refused
+from .peers import Contender
 
 # Cases beyond these are left out: peers hold several copies, and every contender has to finish.
 MAX_BYTES = 3 << 30
 MAX_FLOPS = 2e12
+# A contender takes turns until it has had this many seconds or this many turns.
+SECONDS = 0.4
+TURNS = 40
+# Shorter work is run several times in a turn, so that the clock's cost does not count.
+LEAST_TURN_SECONDS = 2e-4
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
 class Result:
     name: str
     seconds: float
+    workspace_bytes: int
     rivals: dict[str, float]
     ceilings: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Bench:
-    program: Path
+    planner: Planner
     dtype: str
-    threads: int
+    offset: int
     without: list[str]
 
-    def run(self, cases: list[Case]) -> list[Result]:
-        results = []
+    def run(self, cases: list[Case]) -> Iterator[Result]:
         for case in cases:
-            with tempfile.TemporaryDirectory() as folder:
-                if isinstance(case, Einsum):
-                    result = self.einsum(case, Path(folder))
-                else:
-                    result = self.fused(case, Path(folder))
-            print(result or f"{case.name}: left out, as too large", file=sys.stderr)
-            results += [result] if result else []
-        return results
+            try:
+                yield self.measure(case)
+            except Refused as refusal:
+                print(f"{case.name}: left out: {refusal}", file=sys.stderr)
 
-    def einsum(self, case: Einsum, folder: Path) -> Result | None:
-        shapes = ",".join("x".join(map(str, shape)) or "-" for shape in case.shapes)
-        plan = self.command("einsum", case.equation, f"--shapes={shapes}", "--explain")
-        step_bytes = [step["bytes"] for step in plan["steps"]]
-        if plan["flops"] > MAX_FLOPS or max(step_bytes, default=0) > MAX_BYTES:
-            return None
-        repeats = repeats_for(plan["flops"], sum(step_bytes), len(step_bytes))
-        operands, paths = self.operands(case.shapes, folder)
-        output = folder / "out.npy"
-        report = self.command("einsum", case.equation, *paths, f"-o{output}", f"--repeat={repeats}")
-        ours = np.load(output)
-        # Filled, so that no peer pays for first touching its pages.
-        others = peers.for_einsum(case, operands, np.ones_like(ours), report["order"])
-        return self.beside(case.name, report["best_seconds"], [ours], others, repeats)
+    def measure(self, case: Case) -> Result:
+        plan = self.planner.plan("cutensor", case)
+        about = plan.description
+        if about["flops"] > MAX_FLOPS or about["bytes"] > MAX_BYTES:
+            raise Refused("it is too large")
+        inputs = self.inputs(case.shapes)
+        outputs = [self.array(shape) for shape in about["shapes"]]
+        ours = peers.native("cutensor", plan, inputs, outputs)
+        if isinstance(case, Einsum):
+            others = peers.for_einsum(case, inputs, outputs[0], about["order"], self.planner)
+        else:
+            others = peers.for_fused(case, inputs, outputs)
+        others = [other for other in others if other.name not in self.without]
 
-    def fused(self, case: Fused, folder: Path) -> Result:
-        operands, paths = self.operands([(case.length,)] * len(case.inputs), folder)
-        outputs = {name: folder / f"{name}.npy" for name, _ in case.assignments}
-        repeats = repeats_for(0, sum(operand.nbytes for operand in operands), 1)
-        report = self.command(
-            "fuse",
-            "; ".join(f"{name} = {text}" for name, text in case.assignments),
-            *(f"{name}={path}" for name, path in zip(case.inputs, paths, strict=True)),
-            *(f"-o{name}={path}" for name, path in outputs.items()),
-            f"--repeat={repeats}",
+        first_times, expected = [], None
+        for contender in [ours, *others]:
+            # Nobody pays for first touching the pages, or passes on another's result.
+            for output in outputs:
+                output.fill(np.nan)
+            seconds, results = contender.run(1)
+            first_times.append(seconds)
+            expected = expected or [result.copy() for result in results or []]
+            if results and contender is not ours:
+                for own, other in zip(expected, results, strict=True):
+                    check_agreement(f"{case.name}: {contender.name}", own, np.asarray(other))
+
+        seconds, *times = best_times([ours, *others], first_times)
+        result = Result(case.name, seconds, about["workspace"], {}, {})
+        for other, time in zip(others, times, strict=True):
+            (result.rivals if other.is_rival else result.ceilings)[other.name] = time
+        ratios = [
+            f"{other.name} {time / seconds:.2f}" for other, time in zip(others, times, strict=True)
+        ]
+        print(
+            case.name, f"{seconds * 1e3:.4g} ms", *ratios, about["why"], sep=" | ", file=sys.stderr
         )
-        ours = [np.load(path) for path in outputs.values()]
-        others = peers.for_fused(case, operands)
-        return self.beside(case.name, report["best_seconds"], ours, others, repeats)
-
-    def operands(self, shapes: list[Shape], folder: Path) -> tuple[list[Array], list[str]]:
-        generator = np.random.default_rng(0)
-        dtype = np.float32 if self.dtype == "f32" else np.float64
-        operands: list[Array] = [np.asarray(generator.random(shape, dtype)) for shape in shapes]
-        paths = [str(folder / f"input{index}.npy") for index in range(len(shapes))]
-        for operand, path in zip(operands, paths, strict=True):
-            operand -= 0.5
-            # This keeps a product of hundreds of factors within range.
-            operand *= 3.5 * max(operand.size, 1) ** -0.25 if len(shapes) > 4 else 2
-            np.save(path, operand)
-        return operands, paths
-
-    def command(self, *arguments: str) -> Any:
-        common = ["--json", "--device=cpu", f"--threads={self.threads}"]
-        common += [f"--dtype={self.dtype}"] if "--explain" in arguments else []
-        output = subprocess.check_output([self.program, *arguments, *common])
-        return json.loads(output)
-
-    def beside(
-        self, name: str, seconds: float, ours: list[Array], others: list[Peer], repeats: int
-    ) -> Result:
-        result = Result(name, seconds, {}, {})
-        for peer in others:
-            if peer.name in self.without:
-                continue
-            best, theirs = math.inf, None
-            for _ in range(repeats):
-                start = time.perf_counter()
-                theirs = peer.run()
-                best = min(best, time.perf_counter() - start)
-            (result.ceilings if theirs is None else result.rivals)[peer.name] = best
-            for own, other in zip(ours, theirs or ours, strict=True):
-                check_agreement(f"{name}: {peer.name}", own, np.asarray(other))
         return result
 
+    def array(self, shape: Shape) -> Array:
+        dtype = np.dtype(np.float32 if self.dtype == "f32" else np.float64)
+        length = math.prod(shape) * dtype.itemsize
+        memory = np.empty(length + 2 * CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % CACHE_LINE + self.offset
+        return memory[start : start + length].view(dtype).reshape(shape)
 
-def repeats_for(flops: float, moved_bytes: float, steps: int) -> int:
-    """About a fifth of a second for each contender; at least three runs of all but long work."""
-    estimate = flops / 1e11 + moved_bytes / 1e10 + steps * 1e-5
-    return 1 if estimate > 2 else max(3, min(2000, int(0.2 / max(estimate, 1e-5))))
+    def inputs(self, shapes: list[Shape]) -> list[Array]:
+        generator = np.random.default_rng(0)
+        inputs = [self.array(shape) for shape in shapes]
+        for array in inputs:
+            generator.random(dtype=array.dtype, out=array)
+            array -= 0.5
+            # This keeps a product of hundreds of factors within range.
+            array *= 3.5 * max(array.size, 1) ** -0.25 if len(shapes) > 4 else 2
+        return inputs
+
+
+def best_times(contenders: list[Contender], first_times: list[float]) -> list[float]:
+    """The least seconds for one run. Turns alternate, so a slow spell of the machine hits all."""
+    best, spent = list(first_times), list(first_times)
+    for turn in range(TURNS):
+        for index, contender in enumerate(contenders):
+            is_close = turn == 0 and best[index] < min(2 * min(best), 5 * SECONDS)
+            if spent[index] < SECONDS or is_close:
+                runs = math.ceil(LEAST_TURN_SECONDS / best[index])
+                seconds, _ = contender.run(runs)
+                spent[index] += seconds
+                best[index] = min(best[index], seconds / runs)
+    return best
 
 
 def check_agreement(subject: str, ours: Array, theirs: Array) -> None:
@@ -125,6 +121,10 @@ def check_agreement(subject: str, ours: Array, theirs: Array) -> None:
     tolerance = 2e-3 if ours.dtype == np.float32 else 1e-9
     if ours.shape != theirs.shape:
         sys.exit(f"error: {subject} gives extents {theirs.shape}, but we give {ours.shape}")
-    error, scale = np.abs(ours - theirs).max(initial=0), np.abs(theirs).max(initial=0)
+    error, scale = magnitude(ours - theirs), magnitude(theirs)
     if not error <= tolerance * scale:
         sys.exit(f"error: {subject} differs from us by {error}, in values of up to {scale}")
+
+
+def magnitude(array: Array) -> float:
+    return float(np.maximum(array.max(initial=0), -array.min(initial=0)))

@@ -1,5 +1,7 @@
 """Each peer's way to compute a case, into memory that is already allocated where it allows that."""
 
+import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,52 +10,85 @@ import numexpr
 import numpy as np
 import opt_einsum
 import pytblis
-from numpy.typing import NDArray
 
 from .cases import Einsum, Fused
-
-Array = NDArray[Any]
+from .native import Array, Plan, Planner, Refused
 
 
 @dataclass(frozen=True)
-class Peer:
+class Contender:
     name: str
-    run: Callable[[], list[Array] | None]
-    """Gives the results, or none for a ceiling, which moves as many bytes but is no rival."""
+    run: Callable[[int], tuple[float, list[Array] | None]]
+    """Runs so many times, and gives the seconds and the results."""
+    is_rival: bool = True
+    """A ceiling moves as many bytes, but has no results and is no rival."""
+
+
+def python(name: str, work: Callable[[], list[Array] | None], is_rival: bool = True) -> Contender:
+    def run(runs: int) -> tuple[float, list[Array] | None]:
+        start, results = time.perf_counter(), None
+        for _ in range(runs):
+            results = work()
+        return time.perf_counter() - start, results
+
+    return Contender(name, run, is_rival)
+
+
+def native(name: str, plan: Plan, inputs: list[Array], outputs: list[Array]) -> Contender:
+    return Contender(name, lambda runs: (plan.time(inputs, outputs, runs), outputs))
 
 
 def for_einsum(
-    case: Einsum, operands: list[Array], out: Array, order: list[list[int]]
-) -> list[Peer]:
+    case: Einsum, inputs: list[Array], out: Array, order: list[list[int]], planner: Planner
+) -> list[Contender]:
     equation = case.equation
-    if len(operands) > 2:
+    if len(inputs) > 2:
         path: Any = [tuple(pair) for pair in order]
         expression = opt_einsum.contract_expression(equation, *case.shapes, optimize=path)
-        return [Peer("opt_einsum", lambda: [expression(*operands)])]
-    peers = [Peer("numpy", lambda: [np.einsum(equation, *operands, out=out, optimize=True)])]
-    if len(operands) == 2:
+        return [python("opt_einsum", lambda: [expression(*inputs)])]
 
-        def tblis() -> list[Array]:
-            pytblis.contract(equation, *operands, out=out)
-            return [out]
+    def crate(name: str) -> list[Contender]:
+        try:
+            return [native(name, planner.plan(name, case), inputs, [out])]
+        except Refused as refusal:
+            print(f"{case.name}: {name} is left out: {refusal}", file=sys.stderr)
+            return []
 
-        return [*peers, Peer("pytblis", tblis)]
-    [operand] = operands
-    if out.size == operand.size:
-        return [*peers, Peer("memcpy", lambda: np.copyto(out.reshape(-1), operand.reshape(-1)))]
+    numpy = python("numpy", lambda: [np.einsum(equation, *inputs, out=out, optimize=True)])
+    if len(inputs) == 2:
+        return [numpy, *for_product(equation, inputs, out), *crate("tensorcontract")]
+    [array] = inputs
+    if out.size == array.size:
+        copy = python("memcpy", lambda: np.copyto(out.reshape(-1), array.reshape(-1)), False)
+        return [numpy, *crate("strided-perm"), copy]
+    return [numpy, *for_sum(equation, array, out)]
 
+
+def for_product(equation: str, inputs: list[Array], out: Array) -> list[Contender]:
+    def tblis() -> list[Array]:
+        pytblis.contract(equation, *inputs, out=out)
+        return [out]
+
+    contenders = [python("pytblis", tblis)]
+    if equation in ("ab,bc->ac", "zab,zbc->zac"):
+        contenders.append(python("numpy.matmul", lambda: [np.matmul(*inputs, out=out)]))
+    return contenders
+
+
+def for_sum(equation: str, array: Array, out: Array) -> list[Contender]:
     def read() -> None:
-        operand.view(np.uint64 if operand.itemsize == 8 else np.uint32).max()
+        array.view(np.uint64 if array.itemsize == 8 else np.uint32).max()
 
+    contenders = [python("read", read, False)]
     labels, _, kept = equation.partition("->")
     if "->" in equation and kept == "".join(label for label in labels if label in kept):
         axes = tuple(axis for axis, label in enumerate(labels) if label not in kept)
-        peers.append(Peer("numpy.sum", lambda: [operand.sum(axis=axes, out=out)]))
-    return [*peers, Peer("read", read)]
+        contenders.append(python("numpy.sum", lambda: [array.sum(axis=axes, out=out)]))
+    return contenders
 
 
-def for_fused(case: Fused, operands: list[Array]) -> list[Peer]:
-    inputs = dict(zip(case.inputs, operands, strict=True))
+def for_fused(case: Fused, arrays: list[Array], outputs: list[Array]) -> list[Contender]:
+    inputs = dict(zip(case.inputs, arrays, strict=True))
     functions = {name: getattr(np, name) for name in ("abs", "exp", "sqrt", "tanh", "where")}
     compiled = [(name, compile(text, name, "eval")) for name, text in case.assignments]
 
@@ -63,8 +98,7 @@ def for_fused(case: Fused, operands: list[Array]) -> list[Peer]:
             values[name] = eval(code, functions, values)
         return [values[name] for name, _ in compiled]
 
-    outs = {name: np.zeros_like(operands[0]) for name, _ in case.assignments}
-    values = inputs | outs
+    values = inputs | {name: out for (name, _), out in zip(compiled, outputs, strict=True)}
     kernels = []
     for name, text in case.assignments:
         names, _ = numexpr.necompiler.getExprNames(text, {})
@@ -73,7 +107,7 @@ def for_fused(case: Fused, operands: list[Array]) -> list[Peer]:
 
     def with_numexpr() -> list[Array]:
         for kernel, arguments, name in kernels:
-            kernel(*arguments, out=outs[name], casting="same_kind", order="K", ex_uses_vml=False)
-        return list(outs.values())
+            kernel(*arguments, out=values[name], casting="same_kind", order="K", ex_uses_vml=False)
+        return outputs
 
-    return [Peer("numpy", with_numpy), Peer("numexpr", with_numexpr)]
+    return [python("numpy", with_numpy), python("numexpr", with_numexpr)]

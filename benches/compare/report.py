@@ -21,12 +21,15 @@ def table(suite: str, results: list[Result]) -> str:
     rows = [ratios(result) for result in results]
     names = list(dict.fromkeys(name for row in rows for name in row))
     columns = [[row[name] for row in rows if name in row] for name in names]
-    lines = [[suite, "ours, ms", *names], ["---", *["--:"] * (len(names) + 1)]]
+    lines = [[suite, "ours, ms", "scratch, KiB", *names], ["---", *["--:"] * (len(names) + 2)]]
     for result, row in zip(results, rows, strict=True):
         cells = [f"{row[name]:.2f}" if name in row else "" for name in names]
-        lines.append([f"`{result.name}`", f"{result.seconds * 1e3:.4g}", *cells])
-    lines.append(["geometric mean", "", *(f"{geometric_mean(column):.2f}" for column in columns)])
-    lines.append(["worst", "", *(f"{min(column):.2f}" for column in columns)])
+        ours = [f"{result.seconds * 1e3:.4g}", str(result.workspace_bytes >> 10)]
+        lines.append([f"`{result.name}`", *ours, *cells])
+    lines.append(
+        ["geometric mean", "", "", *(f"{geometric_mean(column):.2f}" for column in columns)]
+    )
+    lines.append(["worst", "", "", *(f"{min(column):.2f}" for column in columns)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

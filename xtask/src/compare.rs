@@ -1,6 +1,7 @@
-//! Times the command beside Python's peers.
+//! Times the CPU back end beside its peers.
 
 use std::env;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,14 +10,15 @@ use anyhow::Result;
 
 use crate::workspace::{self, cargo, run};
 
-/// Installs the peers, builds the command, and passes `arguments` on to `benches/compare`.
+/// Installs the peers, builds the Rust contenders, and passes `arguments` on to `benches/compare`.
 pub fn compare(arguments: &[OsString]) -> Result<()> {
     let (python, target) = (environment(&[])?, workspace::target()?);
-    run(cargo().args(["build", "--release", "--package", "cutensor-cli"]))?;
+    run(cargo().args(["build", "--release", "--package", "cutensor-contenders"]))?;
+    let library = format!("{DLL_PREFIX}cutensor_contenders{DLL_SUFFIX}");
     run(Command::new(python)
         .env("PYTHONPATH", workspace::root().join("benches"))
-        .args(["-m", "compare", "--program"])
-        .arg(target.join("release/cutensor"))
+        .args(["-m", "compare", "--library"])
+        .arg(target.join("release").join(library))
         .arg("--out")
         .arg(target.join("compare"))
         .args(arguments))
