@@ -23,23 +23,15 @@ enum Route {
 }
 
 impl StepPlan {
-    /// Plans `work` for at most `threads` threads.
+    /// Plans `work` for at most as many threads as `threads` has. Small work does not ask, so
+    /// it starts no pool.
     ///
     /// # Errors
     ///
     /// [`OutOfMemory`](cutensor_core::ErrorKind::OutOfMemory) if one thread and the smallest blocks
     /// need more scratch memory than `options` allow.
-    pub fn new(work: &Work, threads: usize, options: &PlanOptions) -> Result<Self> {
-        Self::for_isa(work, threads, options, Isa::current())
-    }
-
-    /// Plans for `isa`, which must be [available](Isa::available).
-    pub(crate) fn for_isa(
-        work: &Work,
-        threads: usize,
-        options: &PlanOptions,
-        isa: Isa,
-    ) -> Result<Self> {
+    pub fn new(work: &Work, threads: &Threads, options: &PlanOptions) -> Result<Self> {
+        let (threads, isa) = (&|| threads.count(), Isa::current());
         let route = if work.is_empty() {
             Route::Nothing
         } else if let Some(plan) = Contraction::new(work, threads, options, isa) {

@@ -1,8 +1,9 @@
 //! The threads on which a step runs.
 
-use std::sync::Arc;
+use std::error::Error;
+use std::sync::{Arc, LazyLock};
 
-use rayon::ThreadPool;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// Where a step may run its work. Small work stays on the calling thread whatever this says.
 #[derive(Clone, Debug)]
@@ -35,7 +36,8 @@ impl Threads {
     pub fn count(&self) -> usize {
         match &self.0 {
             Choice::Serial => 1,
-            Choice::Current => rayon::current_num_threads(),
+            Choice::Current if has_current_pool() => rayon::current_num_threads(),
+            Choice::Current => 1,
             Choice::Pool(pool) => pool.current_num_threads(),
         }
     }
@@ -54,7 +56,7 @@ impl Threads {
             worker(0);
         }
         match &self.0 {
-            Choice::Current if workers > 1 => {
+            Choice::Current if workers > 1 && has_current_pool() => {
                 rayon::in_place_scope(|scope| spread(scope, workers, worker));
             }
             Choice::Pool(pool) if workers > 1 => {
@@ -63,4 +65,14 @@ impl Threads {
             _ => (0..workers).for_each(worker),
         }
     }
+}
+
+/// Starts the global pool if it is the current one. Left to itself, rayon would panic where the
+/// system refuses the threads.
+fn has_current_pool() -> bool {
+    static HAS_GLOBAL_POOL: LazyLock<bool> = LazyLock::new(|| {
+        // An error with no cause says that the pool was there already.
+        ThreadPoolBuilder::new().build_global().err().is_none_or(|error| error.source().is_none())
+    });
+    rayon::current_thread_index().is_some() || *HAS_GLOBAL_POOL
 }

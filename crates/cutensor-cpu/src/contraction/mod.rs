@@ -1,7 +1,7 @@
 //! Contractions of two factors, as matrix products that read and write strided tensors directly.
 //!
-//! [`Problem`] sorts the nest's axes into rows, columns, depth and batch. [`Small`] runs the
-//! micro-kernels straight over small matrices; [`Blocked`] takes everything else, and packs blocks
+//! [`Problem`] sorts the nest's axes into rows, columns, depth and batch. [`Tiny`] multiplies
+//! whole matrices within vectors; [`Small`] runs the micro-kernels straight over small matrices; [`Blocked`] takes everything else, and packs blocks
 //! into panels where that pays.
 
 mod axes;
@@ -14,6 +14,7 @@ mod problem;
 mod small;
 #[cfg(test)]
 mod tests;
+mod tiny;
 
 use cutensor_core::PlanOptions;
 use cutensor_core::launch::Launch;
@@ -25,6 +26,7 @@ use blocked::Blocked;
 use budget::Budget;
 use problem::Problem;
 use small::Small;
+use tiny::Tiny;
 
 /// A planned contraction.
 #[derive(Debug)]
@@ -32,6 +34,7 @@ pub(crate) struct Contraction(Path);
 
 #[derive(Debug)]
 enum Path {
+    Tiny(Box<Tiny>),
     Small(Box<Small>),
     Blocked(Box<Blocked>),
 }
@@ -39,14 +42,28 @@ enum Path {
 impl Contraction {
     /// Plans `work`, unless it is no contraction, is better done as a reduction of a product, or
     /// cannot fit the workspace cap. `isa` must be available.
-    pub fn new(work: &Work, threads: usize, options: &PlanOptions, isa: Isa) -> Option<Self> {
+    pub fn new(
+        work: &Work,
+        threads: &dyn Fn() -> usize,
+        options: &PlanOptions,
+        isa: Isa,
+    ) -> Option<Self> {
         let problem = Problem::new(work, isa).filter(|problem| !is_plain_reduction(problem))?;
         let budget = Budget::new(problem.kernels);
         Self::within(problem, budget, threads, options.workspace_cap().unwrap_or(usize::MAX))
     }
 
-    fn within(mut problem: Problem, budget: Budget, threads: usize, cap: usize) -> Option<Self> {
+    fn within(
+        mut problem: Problem,
+        budget: Budget,
+        threads: &dyn Fn() -> usize,
+        cap: usize,
+    ) -> Option<Self> {
         blocked::orient(&mut problem);
+        let threads = if budget.workers(2, problem.cycles()) > 1 { threads() } else { 1 };
+        if let Some(tiny) = Tiny::new(&problem, &budget, threads) {
+            return Some(Self(Path::Tiny(Box::new(tiny))));
+        }
         if Small::suits(&problem, &budget) {
             let small = Small::new(problem.clone(), &budget, threads);
             if small.workspace_bytes() <= cap {
@@ -66,6 +83,7 @@ impl Contraction {
 
     fn problem(&self) -> &Problem {
         match &self.0 {
+            Path::Tiny(tiny) => &tiny.problem,
             Path::Small(small) => &small.problem,
             Path::Blocked(blocked) => &blocked.problem,
         }
@@ -74,6 +92,7 @@ impl Contraction {
     /// The scratch memory that a run needs.
     pub fn workspace_bytes(&self) -> usize {
         match &self.0 {
+            Path::Tiny(_) => 0,
             Path::Small(small) => small.workspace_bytes(),
             Path::Blocked(blocked) => blocked.workspace_bytes(),
         }
@@ -82,6 +101,7 @@ impl Contraction {
     /// Says how the contraction runs.
     pub fn why(&self) -> String {
         let (method, workers) = match &self.0 {
+            Path::Tiny(tiny) => ("small matrices, shuffled in vectors".to_owned(), tiny.workers),
             Path::Small(small) => ("small matrices, unpacked".to_owned(), small.workers),
             Path::Blocked(blocked) => (blocked.method(), blocked.workers()),
         };
@@ -104,6 +124,7 @@ impl Contraction {
         // SAFETY: the caller's terms.
         unsafe {
             match &self.0 {
+                Path::Tiny(tiny) => tiny.run(&operands, threads),
                 Path::Small(small) => small.run(&operands, launch.workspace, threads),
                 Path::Blocked(blocked) => blocked.run(&operands, launch.workspace, threads),
             }

@@ -16,6 +16,10 @@ use crate::Threads;
 /// What one block reads and writes stays within the first-level cache.
 const BLOCK_BYTES: usize = 16 << 10;
 
+/// A block of a batch is this much smaller. Only its first tiles read new memory, and the processor
+/// stops fetching ahead if the others take long.
+const BATCH_SHARE: usize = 3;
+
 /// The most elements of a left factor that is gathered because its rows are not contiguous.
 const MOST_GATHERED: usize = 128;
 
@@ -75,7 +79,7 @@ impl Small {
         let block_len = BLOCK_BYTES.min(budget.near_bytes) / size;
         let matrices = block_len / (rows * depth + columns * (rows + depth));
         if let Some(axis) = problem.batch.axes.first_mut() {
-            axis.tile = matrices.clamp(1, axis.extent);
+            axis.tile = (matrices / BATCH_SHARE).clamp(1, axis.extent);
         }
         if let Some(axis) = problem.columns.axes.first_mut() {
             let fitting = (block_len / (rows + depth)).max(1).next_multiple_of(kernels.columns());
@@ -187,7 +191,9 @@ impl Small {
         let (is_batch, [_, right_step, _, output_step]) =
             (tile.repeat.more > 0, self.column.strides);
         while columns > 0 {
-            let width = columns.min(kernels.columns());
+            // A last, narrow tile could not keep the multipliers busy.
+            let evenly = || columns.div_ceil(columns.div_ceil(kernels.columns()));
+            let width = if columns < 3 * kernels.columns() { evenly() } else { kernels.columns() };
             let mut done = width;
             if !is_batch {
                 let tiles = if columns < 2 * width { 1 } else { columns / width };

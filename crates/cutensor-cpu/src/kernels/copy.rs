@@ -57,7 +57,7 @@ unsafe fn separate<T: Copy, const COUNT: usize>(block: &Block) {
         #[inline(always)]
         // SAFETY: the group is within the block.
         |at| unsafe {
-            source.request::<[T; COUNT]>(0, at);
+            source.request::<[T; COUNT], LANES>(0, at);
             let mixed = source.read::<[T; COUNT], LANES>(0, at);
             let lines: [[T; LANES]; COUNT] =
                 from_lanes(|line| from_lanes(|lane| mixed[lane][line]));
@@ -81,7 +81,7 @@ unsafe fn interleave<T: Copy, const COUNT: usize>(block: &Block) {
         #[inline(always)]
         // SAFETY: the group is within the block.
         |at| unsafe {
-            (0..COUNT).for_each(|line| source.request::<T>(line, at));
+            (0..COUNT).for_each(|line| source.request::<T, LANES>(line, at));
             let lines: [[T; LANES]; COUNT] = from_lanes(|line| source.read(line, at));
             let mixed = from_lanes(|lane| from_lanes(|line| lines[line][lane]));
             target.write::<[T; COUNT], LANES>(0, at, mixed);

@@ -89,6 +89,7 @@ pub mod copy;
 pub mod fold;
 pub mod transpose;
 pub mod unary;
+mod zip;
 
 use std::mem::MaybeUninit;
 
@@ -147,12 +148,12 @@ impl Slot {
         unsafe { self.at::<T>(line, position).cast::<[T; N]>().read_unaligned() }
     }
 
-    /// Asks for what lies ahead of a group of [`LANES`] elements.
+    /// Asks for what lies ahead of a group of `N` elements.
     #[inline(always)]
-    fn request<T>(self, line: usize, position: usize) {
+    fn request<T, const N: usize>(self, line: usize, position: usize) {
         let later = self.at::<T>(line, position).cast::<u8>().wrapping_offset(self.ahead);
         let mut offset = 0;
-        while offset < LANES * size_of::<T>() {
+        while offset < N * size_of::<T>() {
             prefetch(later.wrapping_add(offset));
             offset += CACHE_LINE;
         }
@@ -297,9 +298,9 @@ unsafe fn map_groups<X, Y, Z, R>(
             // SAFETY: the group is within the block.
             |at| unsafe {
                 if at < requesting {
-                    x.request::<X>(line, at);
-                    y.request::<Y>(line, at);
-                    z.request::<Z>(line, at);
+                    x.request::<X, LANES>(line, at);
+                    y.request::<Y, LANES>(line, at);
+                    z.request::<Z, LANES>(line, at);
                 }
                 target.write(line, at, map(x.read(line, at), y.read(line, at), z.read(line, at)));
             },

@@ -62,71 +62,11 @@ mod x86 {
     use std::arch::x86_64::*;
 
     use super::{Grid, by_elements, for_each_group};
+    use crate::kernels::zip::Zip;
     use crate::kernels::{CACHE_LINE, from_lanes, prefetch};
 
     /// How many rows ahead of those being read are requested.
     const ROWS_AHEAD: usize = 16;
-
-    trait Vector: Copy {
-        /// The elements of both in turn, in two vectors.
-        ///
-        /// # Safety
-        ///
-        /// The processor has vectors of this width.
-        unsafe fn zip<T>(self, other: Self) -> [Self; 2];
-    }
-
-    impl Vector for __m128i {
-        #[inline(always)]
-        unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
-            // SAFETY: every x86-64 processor has SSE2.
-            unsafe {
-                match size_of::<T>() {
-                    1 => [_mm_unpacklo_epi8(self, other), _mm_unpackhi_epi8(self, other)],
-                    2 => [_mm_unpacklo_epi16(self, other), _mm_unpackhi_epi16(self, other)],
-                    4 => [_mm_unpacklo_epi32(self, other), _mm_unpackhi_epi32(self, other)],
-                    _ => [_mm_unpacklo_epi64(self, other), _mm_unpackhi_epi64(self, other)],
-                }
-            }
-        }
-    }
-
-    impl Vector for __m256i {
-        #[inline(always)]
-        unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
-            // SAFETY: as the caller promises.
-            unsafe {
-                let (low, high) = match size_of::<T>() {
-                    2 => (_mm256_unpacklo_epi16(self, other), _mm256_unpackhi_epi16(self, other)),
-                    4 => (_mm256_unpacklo_epi32(self, other), _mm256_unpackhi_epi32(self, other)),
-                    _ => (_mm256_unpacklo_epi64(self, other), _mm256_unpackhi_epi64(self, other)),
-                };
-                [
-                    _mm256_permute2x128_si256::<0x20>(low, high),
-                    _mm256_permute2x128_si256::<0x31>(low, high),
-                ]
-            }
-        }
-    }
-
-    impl Vector for __m512i {
-        #[inline(always)]
-        unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
-            // SAFETY: as the caller promises.
-            unsafe {
-                let low = if size_of::<T>() == 4 {
-                    _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
-                } else {
-                    _mm512_setr_epi32(0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23)
-                };
-                let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
-                [
-                    _mm512_permutex2var_epi32(self, low, other),
-                    _mm512_permutex2var_epi32(self, high, other),
-                ]
-            }
-        }
-    }
 
     /// One of the log₂ `N` rounds that transpose a square.
     ///
@@ -134,7 +74,7 @@ mod x86 {
     ///
     /// The processor has vectors `V`.
     #[inline(always)]
-    unsafe fn shuffled<T, V: Vector, const N: usize>(rows: [V; N]) -> [V; N] {
+    unsafe fn shuffled<T, V: Zip, const N: usize>(rows: [V; N]) -> [V; N] {
         let mut zipped = rows;
         // Written out, since a loop that stayed one would keep the square out of registers.
         macro_rules! pairs {
@@ -157,7 +97,7 @@ mod x86 {
     ///
     /// As for a [`Transpose`](super::Transpose), and `V` holds `N` of `T`.
     #[inline(always)]
-    unsafe fn by_squares<T, V: Vector, const N: usize>(grid: &Grid<'_>) -> bool {
+    unsafe fn by_squares<T, V: Zip, const N: usize>(grid: &Grid<'_>) -> bool {
         let Grid { source, source_rows, target, target_rows, .. } = *grid;
         if source_rows.len() < N || target_rows.len() < N {
             return false;

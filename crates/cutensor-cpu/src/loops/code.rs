@@ -135,7 +135,7 @@ impl Code {
         by_last_use.sort_by_key(|&op| last_uses[op]);
         let mut expiring = by_last_use.into_iter().peekable();
 
-        let (tile, rows) = (tiling.largest(), tiling.kept_and_reduced().0.step);
+        let (tile, rows) = (tiling.largest(), tiling.most_rows());
         let room = |level, size: usize| {
             let bytes = match level {
                 Level::Uniform => 0,
@@ -168,6 +168,26 @@ impl Code {
         let uniform_count = sections.first().map_or(ops.len(), |first| first.ops.start);
         let passes = sections.iter().filter(|section| section.level == Level::Point).count();
         Self { ops, uniform_count, sections, bytes, bytes_per_point, passes }
+    }
+
+    /// Whether `ops` fold their inputs as they are, with nothing computed in between.
+    pub fn only_reads(&self, ops: &Range<usize>) -> bool {
+        let reads = |op: &Op| matches!(op.action, Action::Load { .. } | Action::Fold(_));
+        self.ops[ops.clone()].iter().all(reads)
+    }
+
+    /// Whether one kernel reads each tile where it lies, so that tiles need fit no cache.
+    pub fn reads_once_in_place(&self, tiling: &Tiling) -> bool {
+        let suits = |section: &Section| {
+            let ops = &self.ops[section.ops.clone()];
+            let stays = |op: &Op| match &op.action {
+                Action::Load { pattern, .. } => pattern.has_tiles_in_place(tiling),
+                _ => true,
+            };
+            let folds = ops.iter().filter(|op| matches!(op.action, Action::Fold(_))).count();
+            self.only_reads(&section.ops) && folds == 1 && ops.iter().all(stays)
+        };
+        self.passes == 1 && self.sections.iter().filter(|it| it.level == Level::Point).all(suits)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::kernels::binary::{binary, pair, select};
 use crate::kernels::cast::{cast_step, is_nonzero};
 use crate::kernels::copy::movers;
 use crate::kernels::fold::{dot_products, folds};
-use crate::kernels::{Kernel, unary::unary};
+use crate::kernels::{Kernel, LANES, unary::unary};
 
 /// The code for `nest`, or `None` if some instruction has no kernel.
 pub fn compile(nest: &Nest, analysis: &Analysis, tiling: &Tiling, isa: Isa) -> Option<Code> {
@@ -340,9 +340,15 @@ impl Compiler<'_> {
         let own = if is_product { dot_products(self.isa, dtype)? } else { plain };
         let rounds = reduction == ReductionOp::Sum && dtype.real().is_float();
         let tiles = self.tiling.kept_and_reduced().1.count;
-        let is_across = self.tiling.orientation == Orientation::RowsAlong;
+        let widest = self.tiling.largest();
+        let kernel = match self.tiling.orientation {
+            Orientation::RowsAlong if widest.along.len < LANES => own.short_across,
+            Orientation::RowsAlong => own.across,
+            _ if widest.is_flat() => own.short_along,
+            _ => own.along,
+        };
         Some(Fold {
-            kernel: if is_across { own.across } else { own.along },
+            kernel,
             merge: plain.across,
             fill: movers(self.isa, dtype.size())?.fill,
             identity: reduction.identity(dtype).to_bits(dtype),

@@ -7,7 +7,7 @@ use cutensor_core::launch::{Launch, Source};
 
 use super::code::{Action, BitTest, Code, Fold, Level, Op, TIER_SIZE};
 use super::indexed;
-use super::tiling::{Orientation, Tile, Tiling};
+use super::tiling::{Orientation, RowBlock, Tile, Tiling};
 use super::transfer::{Direction, Pattern};
 use super::walk::Span;
 use crate::kernels::{Block, Kernel, LANES, Slot};
@@ -22,7 +22,7 @@ pub struct Job<'a> {
     pub launch: &'a Launch<'a>,
     /// Whether some output is also an input, so that it must not be written early.
     pub is_in_place: bool,
-    /// Whether stores at each point pass the caches by.
+    /// Whether stores pass the caches by.
     pub streams: bool,
     /// Whether the inputs are too large for the nearest caches.
     pub prefetches: bool,
@@ -36,6 +36,10 @@ pub struct Job<'a> {
 pub struct Machine<'a> {
     job: &'a Job<'a>,
     memory: *mut u8,
+    /// Where in their block the rows of the tile begin.
+    first_row: usize,
+    /// How far ahead memory that is read in order is requested.
+    sequential_ahead: isize,
 }
 
 impl<'a> Machine<'a> {
@@ -46,7 +50,7 @@ impl<'a> Machine<'a> {
     /// caller runs the uniform operations and then the sections in order, on tiles of the tiling
     /// that no other worker writes.
     pub unsafe fn new(job: &'a Job<'a>, memory: *mut u8) -> Self {
-        Self { job, memory }
+        Self { job, memory, first_row: 0, sequential_ahead: SEQUENTIAL_AHEAD }
     }
 
     fn slot(self, op: usize) -> Slot {
@@ -131,6 +135,7 @@ impl<'a> Machine<'a> {
                 Action::Spread(pattern) => match self.slot(op.sources[0]) {
                     Slot { start, mask: 0, .. } => Slot::uniform(start),
                     Slot { start, .. } => {
+                        let start = start.wrapping_add(self.first_row * op.size);
                         let (along, across) =
                             (Span::first(tile.along.len), Span::first(tile.across.len));
                         self.load(op, pattern, start, Tile { along, across }, true, 0)
@@ -141,7 +146,8 @@ impl<'a> Machine<'a> {
                 }
                 Action::Compute { kernel, store, .. } => self.compute(op, *kernel, *store, tile),
                 Action::Fold(fold) => {
-                    let (target, sources) = (self.tier(op, fold, 0), self.sources(op));
+                    let (mut target, sources) = (self.tier(op, fold, 0), self.sources(op));
+                    target.start = target.start.wrapping_add(self.first_row * op.size);
                     let (width, lines) = (tile.along.len, tile.across.len);
                     // SAFETY: see the type.
                     unsafe { (fold.kernel)(&Block { target, sources, width, lines }) };
@@ -188,9 +194,8 @@ impl<'a> Machine<'a> {
     fn ahead(self, pattern: &Pattern, tile: Tile, next: Tile) -> isize {
         let distance = pattern.distance(tile, next);
         let is_sequential = distance == (tile.along.len * tile.across.len * pattern.size) as isize
-            && self.job.tiling.orientation != Orientation::RowsAlong
             && !self.job.tiling.is_transposed;
-        if is_sequential { distance.min(SEQUENTIAL_AHEAD) } else { distance }
+        if is_sequential { distance.min(self.sequential_ahead) } else { distance }
     }
 
     #[inline]
@@ -264,7 +269,7 @@ impl<'a> Machine<'a> {
         {
             return;
         }
-        let streams = self.job.streams && op.level == Level::Point;
+        let streams = self.job.streams;
         // SAFETY: see the type. A run that streams has no output that is also an input.
         unsafe {
             if value.mask == 0 {
@@ -296,10 +301,10 @@ impl<'a> Machine<'a> {
         Slot::lines(self.register(op).wrapping_add(tier * fold.tier_bytes), 0)
     }
 
-    /// Runs one pass for a block of `rows`, over the given spans of the reduced axes. The pass after
-    /// it is for `next_rows`.
-    pub fn sweep(self, ops: &Range<usize>, rows: Span, spans: Range<usize>, next_rows: Span) {
-        let tiling = self.job.tiling;
+    /// Runs one pass for a block of rows, over the given spans of the reduced axes. The pass after
+    /// it begins with the span `next` of the kept axes.
+    pub fn sweep(self, ops: &Range<usize>, block: &RowBlock, spans: Range<usize>, next: usize) {
+        let (tiling, rows) = (self.job.tiling, block.rows);
         let clear = |op, fold: &Fold, tier| {
             let mut identity = fold.identity.to_le_bytes();
             let identity = Slot::uniform(identity.as_mut_ptr());
@@ -315,19 +320,29 @@ impl<'a> Machine<'a> {
         for (_, op, fold) in self.folds(ops) {
             (0..fold.tiers).for_each(|tier| clear(op, fold, tier));
         }
-        let tile_at = |rows, index| {
-            let points = tiling.kept_and_reduced().1.span(index, 0);
-            match tiling.orientation {
+        let (kept, reduced) = tiling.kept_and_reduced();
+        let tile_at = |part, index| {
+            let (rows, points) = (kept.span(part, 0), reduced.span(index, 0));
+            let tile = match tiling.orientation {
                 Orientation::RowsAcross => Tile { along: points, across: rows },
                 _ => Tile { along: rows, across: points },
-            }
+            };
+            (tile, rows.start)
         };
+        // Where reading never pauses, the processor follows it best when left alone.
+        let sequential_ahead = if self.job.code.only_reads(ops) { 0 } else { SEQUENTIAL_AHEAD };
+        let mut coming = tile_at(block.spans.start, spans.start);
         for (done, index) in (1usize..).zip(spans.clone()) {
-            let next = self.job.prefetches.then(|| match index + 1 < spans.end {
-                true => tile_at(rows, index + 1),
-                false => tile_at(next_rows, spans.start),
-            });
-            self.run(ops.clone(), tile_at(rows, index), next);
+            for part in block.spans.clone() {
+                let (tile, first_row) = coming;
+                coming = match (part + 1 < block.spans.end, index + 1 < spans.end) {
+                    (true, _) => tile_at(part + 1, index),
+                    (false, true) => tile_at(block.spans.start, index + 1),
+                    (false, false) => tile_at(next, spans.start),
+                };
+                let machine = Self { first_row: first_row - rows.start, sequential_ahead, ..self };
+                machine.run(ops.clone(), tile, self.job.prefetches.then_some(coming.0));
+            }
             let full_tiers = (done.trailing_zeros() / TIER_SIZE.ilog2()) as usize;
             if full_tiers > 0 {
                 for (_, op, fold) in self.folds(ops) {

@@ -53,7 +53,19 @@ pub(crate) struct LoopPlan {
 
 impl LoopPlan {
     /// Plans a nest that has stores, for at most `threads` and `cap` bytes of workspace.
-    pub fn new(nest: &Nest, threads: usize, cap: Option<usize>, isa: Isa) -> Result<Self> {
+    pub fn new(
+        nest: &Nest,
+        threads: &dyn Fn() -> usize,
+        cap: Option<usize>,
+        isa: Isa,
+    ) -> Result<Self> {
+        let useful = work(nest) / WORK_PER_THREAD;
+        let threads = if useful > 1 { threads().min(useful) } else { 1 };
+        let total = |accesses: &[_]| {
+            accesses.iter().map(|access| reach(nest, access)).fold(0, usize::saturating_add)
+        };
+        let (read, written) = (total(nest.inputs()), total(nest.outputs()));
+        let prefetches = read > 2 * SECOND_CACHE_BYTES;
         let analysis = Analysis::new(nest);
         let build = |budget| {
             let tiling = Tiling::new(nest, budget);
@@ -63,16 +75,23 @@ impl LoopPlan {
             Ok::<_, Error>((tiling, code))
         };
         // The registers that a program needs decide the size of its tiles, so a draft counts them.
-        let mut budget = Budget { points: 256, staged_points: 256, wants_whole_rows: false };
+        let mut budget =
+            Budget { points: 256, staged_points: 256, wants_whole_rows: false, threads };
         let (mut tiling, mut code) = build(budget)?;
         if tiling.along.count * tiling.across.count > 1 {
             let points = |bytes: usize| 1 << (bytes / code.bytes_per_point.max(1)).max(256).ilog2();
-            budget = Budget {
-                points: points(FIRST_CACHE_BYTES),
-                staged_points: points(SECOND_CACHE_BYTES),
-                wants_whole_rows: code.passes > 1,
-            };
+            budget.points = points(FIRST_CACHE_BYTES);
+            budget.staged_points = points(SECOND_CACHE_BYTES);
+            budget.wants_whole_rows = code.passes > 1;
             (tiling, code) = build(budget)?;
+            if prefetches && tiling.orientation != Orientation::Elementwise {
+                // Each new tile interrupts the reading.
+                let larger = Budget { points: budget.staged_points / 2, ..budget };
+                let built = build(larger)?;
+                if built.1.reads_once_in_place(&built.0) {
+                    (budget, (tiling, code)) = (larger, built);
+                }
+            }
         }
         let cap = cap.unwrap_or(usize::MAX);
         while code.bytes > cap.max(STACK_BYTES) {
@@ -89,13 +108,8 @@ impl LoopPlan {
         }
 
         let tiles = tiling.along.count * tiling.across.count;
-        let workers = threads.min(work(nest) / WORK_PER_THREAD).min(tiles).min(cap / code.bytes);
-        let total = |accesses: &[_]| {
-            accesses.iter().map(|access| reach(nest, access)).fold(0, usize::saturating_add)
-        };
-        let (read, written) = (total(nest.inputs()), total(nest.outputs()));
+        let workers = threads.min(tiles).min(cap / code.bytes);
         let streams = written >= CACHED_BYTES / 4 && written.saturating_add(read) > CACHED_BYTES;
-        let prefetches = read > 2 * SECOND_CACHE_BYTES;
         let output = nest.program().stores()[0].output;
         let access = &nest.outputs()[output];
         let is_aligned = tiling.greatest_skew() > 0 && access.strides.last() == Some(&1);
@@ -113,7 +127,7 @@ impl LoopPlan {
 
     /// Says how the nest runs.
     pub fn describe(&self) -> String {
-        let Tiling { along, across, orientation, is_transposed } = &self.tiling;
+        let Tiling { along, across, orientation, is_transposed, .. } = &self.tiling;
         let what = match orientation {
             Orientation::Elementwise => "one pass".to_owned(),
             _ => {

@@ -47,17 +47,20 @@ impl LoopPlan {
     fn tasks(&self) -> usize {
         match self.tiling.orientation {
             Orientation::Elementwise => self.tiling.along.count * self.tiling.across.count,
-            _ => self.tiling.kept_and_reduced().0.count,
+            _ => self.tiling.row_blocks(),
         }
     }
 
     /// Whether there are too few blocks of rows to keep the workers busy, and rows are long.
     fn splits_rows(&self) -> bool {
         let (blocks, spans) = (self.tasks(), self.tiling.kept_and_reduced().1.count);
+        let Tile { along, across } = self.tiling.largest();
+        // A worker's part must repay waking it.
+        let least_spans = ((128 << 10) / (along.len * across.len)).clamp(2, 16);
         self.tiling.orientation != Orientation::Elementwise
             && blocks < 4 * self.workers
             && !blocks.is_multiple_of(self.workers)
-            && spans >= 16 * self.workers
+            && spans >= least_spans * self.workers
     }
 
     /// # Safety
@@ -142,20 +145,14 @@ impl LoopPlan {
             }
         } else {
             let (kept, reduced) = tiling.kept_and_reduced();
-            for block in tasks {
-                let rows = kept.span(block, 0);
+            for block in tasks.map(|index| tiling.row_block(index)) {
                 let reads_once = reduced.count == 1 || code.passes == 1;
-                let next_rows = if reads_once && block + 1 < kept.count {
-                    kept.span(block + 1, 0)
-                } else {
-                    rows
-                };
+                let moves_on = reads_once && block.spans.end < kept.count;
+                let next = if moves_on { block.spans.end } else { block.spans.start };
                 for section in &code.sections {
                     match section.level {
-                        Level::Point => {
-                            machine.sweep(&section.ops, rows, 0..reduced.count, next_rows)
-                        }
-                        _ => machine.run(section.ops.clone(), Tile::line(rows), None),
+                        Level::Point => machine.sweep(&section.ops, &block, 0..reduced.count, next),
+                        _ => machine.run(section.ops.clone(), Tile::line(block.rows), None),
                     }
                 }
             }
@@ -172,12 +169,13 @@ impl LoopPlan {
     ///
     /// As for [`run`](Self::run).
     unsafe fn run_in_parts_of_rows(&self, job: &Job<'_>, threads: &Threads) {
-        let (kept, reduced) = self.tiling.kept_and_reduced();
+        let reduced = self.tiling.kept_and_reduced().1;
         let share = reduced.count.div_ceil(self.workers);
         // SAFETY: this thread uses the machines only between passes, and each worker its own.
         let machine = |worker| unsafe { self.machine(job, worker) };
         machine(0).run_uniform();
-        for rows in (0..kept.count).map(|block| kept.span(block, 0)) {
+        for block in (0..self.tasks()).map(|index| self.tiling.row_block(index)) {
+            let rows = block.rows;
             for section in &self.code.sections {
                 let ops = &section.ops;
                 if section.level != Level::Point {
@@ -187,11 +185,12 @@ impl LoopPlan {
                 (1..self.workers).for_each(|other| machine(other).borrow(machine(0), 0..ops.start));
                 threads.run(self.workers, &|worker| {
                     let spans = worker * share..reduced.count.min((worker + 1) * share);
-                    machine(worker).sweep(ops, rows, spans, rows);
+                    machine(worker).sweep(ops, &block, spans, block.spans.start);
                     finish_streaming();
                 });
                 (1..self.workers).for_each(|other| machine(0).merge(machine(other), ops, rows));
             }
         }
+        finish_streaming();
     }
 }

@@ -5,6 +5,7 @@
 //! group is the kept axes and the other the reduced ones.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use cutensor_core::nest::{Access, Nest};
 
@@ -18,6 +19,9 @@ const WIDE: usize = 64;
 const LONG_RUN: usize = 1024;
 /// Lines are added to a row's accumulator one by one, so more in a tile would cost accuracy.
 const MOST_SUMMED_LINES: usize = 128;
+/// Lines that adjoin in memory are a sheet. One of this many points repays being a tile by itself,
+/// which is used where it lies.
+const LEAST_SHEET: usize = 384;
 
 /// The points that are computed together.
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +92,11 @@ impl Group {
         Span { start: base + start, len: end - start }
     }
 
+    /// Whether no span crosses a multiple of `run`.
+    pub fn keeps_within(&self, run: usize) -> bool {
+        run.is_multiple_of(self.period) || self.step == 1
+    }
+
     /// The way through a tensor with these strides, in units of `unit`.
     pub fn walk(&self, nest: &Nest, strides: &[isize], unit: usize) -> Vec<Axis> {
         walk(nest, &self.axes, strides, unit)
@@ -105,6 +114,12 @@ pub enum Orientation {
     RowsAlong,
 }
 
+impl Orientation {
+    fn of_rows(are_along: bool) -> Self {
+        if are_along { Self::RowsAlong } else { Self::RowsAcross }
+    }
+}
+
 /// How many points a tile should have.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -114,6 +129,16 @@ pub struct Budget {
     pub staged_points: usize,
     /// Whether rows are passed over several times.
     pub wants_whole_rows: bool,
+    /// How many will share the tiles.
+    pub threads: usize,
+}
+
+/// Rows whose accumulators are held together.
+#[derive(Clone, Debug)]
+pub struct RowBlock {
+    /// The indices of its spans of the kept axes.
+    pub spans: Range<usize>,
+    pub rows: Span,
 }
 
 #[derive(Debug)]
@@ -123,6 +148,8 @@ pub struct Tiling {
     pub orientation: Orientation,
     /// Whether some tensor has its axes in another order than the tiles.
     pub is_transposed: bool,
+    /// How many spans of the kept axes are reduced side by side, as one block of rows.
+    bundle: usize,
 }
 
 impl Tiling {
@@ -130,8 +157,41 @@ impl Tiling {
         if nest.kept_rank() == nest.extents().len() {
             Self::elementwise(nest, budget)
         } else {
-            Self::reducing(nest, budget)
+            Self::reducing(nest, budget).bundled(budget)
         }
+    }
+
+    /// Takes neighbouring rows together, so that memory is read in long runs even though tiles are
+    /// small. The processor fetches those twice as fast as it does scattered ones.
+    fn bundled(mut self, budget: Budget) -> Self {
+        let (kept, reduced) = self.kept_and_reduced();
+        let is_run_cut = self.orientation == Orientation::RowsAcross || kept.per_period == 1;
+        let continues_in_row = is_run_cut && reduced.per_period > 1;
+        if reduced.count > 1 && !continues_in_row && !budget.wants_whole_rows {
+            let for_runs = budget.staged_points / (kept.step * reduced.step);
+            let for_threads = if budget.threads > 1 { 4 * budget.threads } else { 1 };
+            let most =
+                for_runs.min(budget.staged_points / 16 / kept.step).min(kept.count / for_threads);
+            self.bundle = kept.count.div_ceil(kept.count.div_ceil(most.max(1)));
+        }
+        self
+    }
+
+    /// How many blocks of rows there are.
+    pub fn row_blocks(&self) -> usize {
+        self.kept_and_reduced().0.count.div_ceil(self.bundle)
+    }
+
+    /// The most rows in a block.
+    pub fn most_rows(&self) -> usize {
+        self.kept_and_reduced().0.step * self.bundle
+    }
+
+    pub fn row_block(&self, index: usize) -> RowBlock {
+        let kept = self.kept_and_reduced().0;
+        let (first, end) = (index * self.bundle, kept.count.min((index + 1) * self.bundle));
+        let (start, last) = (kept.span(first, 0).start, kept.span(end - 1, 0));
+        RowBlock { spans: first..end, rows: Span { start, len: last.start + last.len - start } }
     }
 
     /// The group of kept axes, and that of reduced ones.
@@ -169,10 +229,13 @@ impl Tiling {
         let mut taken = in_order.len().min(1);
         while let Some(&next) = in_order.get(taken) {
             let bytes = volume(nest, &in_order[..taken]).saturating_mul(size);
-            let rival_next = rival_order.iter().find(|axis| !in_order[..taken].contains(axis));
-            let suits_both = rival_next == Some(&next);
-            if bytes >= LONG_RUN || suits_both && bytes.saturating_mul(nest.extents()[next]) >= 256
-            {
+            // Axes that come next in both layouts lengthen the output's runs from across the lines.
+            let rival_rest = rival_order.iter().filter(|axis| !in_order[..taken].contains(axis));
+            let shared = rival_rest.zip(&in_order[taken..]).take_while(|(a, b)| a == b).count();
+            let reached = volume(nest, &in_order[..taken + shared]).saturating_mul(size);
+            let suits_both = (reached >= LONG_RUN || taken + shared == in_order.len())
+                && bytes.saturating_mul(nest.extents()[next]) >= 256;
+            if bytes >= LONG_RUN || suits_both {
                 break;
             }
             taken += 1;
@@ -197,6 +260,7 @@ impl Tiling {
             across,
             orientation: Orientation::Elementwise,
             is_transposed: rival.is_some(),
+            bundle: 1,
         }
     }
 
@@ -210,6 +274,24 @@ impl Tiling {
             kept.first().is_some_and(|&axis| distance(lead, axis) < distance(lead, reduced[0]));
         let (inner, outer) = if is_kept_inner { (kept, reduced) } else { (reduced, kept) };
         let (inner_run, outer_run) = (first_run(nest, lead, &inner), first_run(nest, lead, &outer));
+        let is_sheet = distance(lead, *inner.first().unwrap_or(&0)) == 0
+            && outer.first().is_some_and(|&axis| distance(lead, axis) == inner_run - 1)
+            && inner_run.saturating_mul(outer_run) >= LEAST_SHEET;
+        if is_sheet && inner_run < WIDE && !budget.wants_whole_rows {
+            let mut lines = budget.points / inner_run;
+            if is_kept_inner {
+                // A short fold adds four vectors in a tree, and each may hold several lines.
+                let per_step = if inner_run < LANES { LANES / inner_run * 4 } else { 1 };
+                lines = lines.min(MOST_SUMMED_LINES * per_step);
+            }
+            return Self {
+                along: Group::new(nest, inner, inner_run, inner_run, true),
+                across: Group::new(nest, outer, outer_run, lines, true),
+                orientation: Orientation::of_rows(is_kept_inner),
+                is_transposed: false,
+                bundle: 1,
+            };
+        }
         let is_transposed = inner_run < LANES
             && (outer_run >= LANES || volume(nest, &inner) < LANES.min(volume(nest, &outer) / 2));
         let ((along, along_run), (across, across_run)) = if is_transposed {
@@ -247,11 +329,15 @@ impl Tiling {
         let across = if holds_rows && has_rows_along {
             Group::new(nest, across, height, height, true)
         } else {
-            Group::new(nest, across, across_run, lines, 4 * across_run >= lines)
+            Group::new(nest, across, across_run, lines, is_sheet || 4 * across_run >= lines)
         };
-        let orientation =
-            if has_rows_along { Orientation::RowsAlong } else { Orientation::RowsAcross };
-        Self { along, across, orientation, is_transposed }
+        Self {
+            along,
+            across,
+            orientation: Orientation::of_rows(has_rows_along),
+            is_transposed,
+            bundle: 1,
+        }
     }
 }
 

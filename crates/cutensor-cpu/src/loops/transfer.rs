@@ -1,11 +1,11 @@
 //! Moves a tile between a tensor and a register.
 
-use super::tiling::Tile;
+use super::tiling::{Tile, Tiling};
 use super::walk::{Axis, Run, Runs, Span, Table, offset_of, single_run};
 use crate::Isa;
 use crate::kernels::copy::{Movers, interleavers, movers};
 use crate::kernels::transpose::Grid;
-use crate::kernels::{Block, Kernel, LANES, Slot, prefetch};
+use crate::kernels::{Block, CACHE_LINE, Kernel, LANES, Slot, prefetch};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Direction {
@@ -45,7 +45,10 @@ impl Pattern {
             along[0].stride = unit;
         }
         let (inner, outer) = (along[0], across[0]);
+        let has_many_runs =
+            inner.stride == unit && along.get(1).is_some_and(|next| next.extent >= 8);
         let has_long_runs = inner.extent >= 8
+            || has_many_runs
             || along.len() == 1 && (across.len() == 1 || inner.extent * outer.extent >= 16);
         let method = if (inner.stride == unit || inner.stride == 0) && has_long_runs {
             Method::Runs
@@ -93,6 +96,15 @@ impl Pattern {
             && (!tile.is_flat() || is_dense && width * lines >= LANES);
         let offset = if suits { self.regular_offset(tile) } else { None }?;
         Some(Slot::lines(base.wrapping_offset(offset), pitch))
+    }
+
+    /// Whether [`in_place`](Self::in_place) takes all but the smallest tiles.
+    pub fn has_tiles_in_place(&self, tiling: &Tiling) -> bool {
+        let (inner, outer, tile) = (self.along[0], self.across[0], tiling.largest());
+        inner.stride == self.size as isize
+            && tiling.along.keeps_within(inner.extent)
+            && tiling.across.keeps_within(outer.extent)
+            && (!tile.is_flat() || outer.stride == (tile.along.len * self.size) as isize)
     }
 
     /// Reads a tile of the tensor at `base` into `register`, and says how it lies there. What
@@ -191,39 +203,56 @@ impl Transfer<'_> {
     }
 
     unsafe fn by_runs(self) {
-        let (Pattern { along, across, size, .. }, tile) = (self.pattern, self.tile);
+        let (Pattern { along, .. }, Tile { along: span, across }) = (self.pattern, self.tile);
         let run = along[0].extent;
-        let has_more_runs_than_lines = along.len() > 1
-            && tile.along.len > run * tile.across.len
-            && tile.along.start.is_multiple_of(run)
-            && tile.along.len.is_multiple_of(run);
-        // SAFETY: the rectangles make up the tile.
+        // SAFETY: the parts make up the tile.
         unsafe {
-            if has_more_runs_than_lines {
-                let runs = Span { start: tile.along.start / run, len: tile.along.len / run };
-                for lines in Runs::new(across, tile.across) {
-                    for line in 0..lines.len {
-                        let offset = lines.offset + line as isize * across[0].stride;
-                        for batch in Runs::new(&along[1..], runs) {
-                            let start = self.base.wrapping_offset(offset + batch.offset);
-                            let place =
-                                self.in_register(lines.position + line, batch.position * run);
-                            let register = Slot::lines(place, (run * size) as isize);
-                            self.rectangle(
-                                Slot::lines(start, along[1].stride),
-                                register,
-                                run,
-                                batch.len,
-                            );
-                        }
-                    }
-                }
-                return;
+            if along.len() == 1 || span.len <= run * across.len.clamp(2, 8) {
+                return self.down_lines(0, span);
             }
-            for part in Runs::new(along, tile.along) {
+            let (first, end) = (span.start.div_ceil(run), (span.start + span.len) / run);
+            let (head, tail) = (first * run - span.start, end * run - span.start);
+            self.down_lines(0, Span { len: head, ..span });
+            self.along_lines(head, Span { start: first, len: end - first });
+            self.down_lines(tail, Span { start: end * run, len: span.len - tail });
+        }
+    }
+
+    /// Moves whole `runs`, which begin at `position` in the tile, for one line after another.
+    unsafe fn along_lines(self, position: usize, runs: Span) {
+        let Pattern { along, across, size, .. } = self.pattern;
+        let run = along[0].extent;
+        for lines in Runs::new(across, self.tile.across) {
+            for line in 0..lines.len {
+                let offset = lines.offset + line as isize * across[0].stride;
+                for batch in Runs::new(&along[1..], runs) {
+                    let start = self.base.wrapping_offset(offset + batch.offset);
+                    let place =
+                        self.in_register(lines.position + line, position + batch.position * run);
+                    let register = Slot::lines(place, (run * size) as isize);
+                    // SAFETY: the rectangle is part of the tile.
+                    unsafe {
+                        self.rectangle(
+                            Slot::lines(start, along[1].stride),
+                            register,
+                            run,
+                            batch.len,
+                        )
+                    };
+                }
+            }
+        }
+    }
+
+    /// Moves `span`, which begins at `position` in the tile, one run of all the lines after another.
+    unsafe fn down_lines(self, position: usize, span: Span) {
+        let (Pattern { along, across, .. }, tile) = (self.pattern, self.tile);
+        // SAFETY: the rectangles are part of the tile.
+        unsafe {
+            for part in Runs::new(along, span) {
                 for lines in Runs::new(across, tile.across) {
                     let start = self.base.wrapping_offset(part.offset + lines.offset);
-                    let place = self.in_register(lines.position, part.position);
+                    let place = self.in_register(lines.position, position + part.position);
                     let register = Slot::lines(place, self.register.pitch);
                     self.rectangle(
                         Slot::lines(start, across[0].stride),
@@ -323,30 +352,56 @@ impl Transfer<'_> {
     #[inline(never)]
     unsafe fn by_elements_of<T>(self) {
         let (Pattern { along, across, .. }, tile) = (self.pattern, self.tile);
-        let mut table = Table::new();
+        let (mut along_table, mut across_table) = (Table::new(), Table::new());
+        // Where neighbouring lines share cache lines, those are used up before they are evicted.
+        let shares_cache = across[0].stride.unsigned_abs() < CACHE_LINE && across[0].stride != 0;
         for (position, part) in tile.along.pieces(Table::CAPACITY) {
-            let offsets = table.fill(along, part);
-            for lines in Runs::new(across, tile.across) {
-                for line in 0..lines.len {
-                    let offset = lines.offset + line as isize * across[0].stride;
-                    let tensor = self.base.wrapping_offset(offset);
-                    let register = self.in_register(lines.position + line, position).cast::<T>();
-                    for &offset in offsets.iter().step_by(8).filter(|_| self.ahead != 0) {
-                        prefetch(tensor.wrapping_offset(offset).wrapping_offset(self.ahead));
+            let offsets = along_table.fill(along, part);
+            for (first, lines) in tile.across.pieces(Table::CAPACITY) {
+                let starts = across_table.fill(across, lines);
+                let (bands, _) =
+                    starts[..if shares_cache { lines.len } else { 0 }].as_chunks::<8>();
+                // SAFETY: the elements are part of the tile.
+                unsafe {
+                    for (line, band) in (first..).step_by(8).zip(bands) {
+                        self.band::<T, 8>(band, offsets, self.in_register(line, position));
                     }
-                    let pairs = offsets.iter().enumerate().map(|(index, &offset)| {
-                        (tensor.wrapping_offset(offset).cast::<T>(), register.wrapping_add(index))
-                    });
-                    // SAFETY: the elements are part of the tile.
-                    unsafe {
-                        if self.direction == Direction::Load {
-                            pairs.for_each(|(from, to)| to.write_unaligned(from.read_unaligned()));
-                        } else {
-                            pairs.for_each(|(to, from)| to.write_unaligned(from.read_unaligned()));
-                        }
+                    for (line, &start) in (first..).zip(starts).skip(8 * bands.len()) {
+                        self.band::<T, 1>(&[start], offsets, self.in_register(line, position));
                     }
                 }
             }
+        }
+    }
+
+    /// Moves the elements at `offsets` from each of `starts`, for `LINES` lines of the register.
+    #[inline(always)]
+    unsafe fn band<T, const LINES: usize>(
+        self,
+        starts: &[isize; LINES],
+        offsets: &[isize],
+        register: *mut u8,
+    ) {
+        let tensors = starts.map(|start| self.base.wrapping_offset(start));
+        for &offset in offsets.iter().step_by(8 / LINES).filter(|_| self.ahead != 0) {
+            prefetch(tensors[0].wrapping_offset(offset).wrapping_offset(self.ahead));
+        }
+        let registers = Slot::lines(register, self.register.pitch);
+        macro_rules! each {
+            (|$tensor:ident, $register:ident| $from:ident => $to:ident) => {
+                for (position, &offset) in offsets.iter().enumerate() {
+                    for (line, tensor) in tensors.into_iter().enumerate() {
+                        let $tensor = tensor.wrapping_offset(offset).cast::<T>();
+                        let $register = registers.line(line).cast::<T>().wrapping_add(position);
+                        // SAFETY: the element is part of the tile.
+                        unsafe { $to.write_unaligned($from.read_unaligned()) };
+                    }
+                }
+            };
+        }
+        match self.direction {
+            Direction::Load => each!(|tensor, register| tensor => register),
+            _ => each!(|tensor, register| register => tensor),
         }
     }
 }

@@ -76,11 +76,9 @@ impl Backend {
     pub(crate) fn plan_step(&self, work: &Work, options: &PlanOptions) -> Result<StepPlan> {
         Ok(match *self {
             #[cfg(feature = "cpu")]
-            Self::Cpu(ref host) => StepPlan::Cpu(Arc::new(cutensor_cpu::StepPlan::new(
-                work,
-                host.threads.count(),
-                options,
-            )?)),
+            Self::Cpu(ref host) => {
+                StepPlan::Cpu(Arc::new(cutensor_cpu::StepPlan::new(work, &host.threads, options)?))
+            }
             #[cfg(feature = "cuda")]
             Self::Cuda(ref stream) => StepPlan::Cuda(stream.context().plan(work, options)?),
         })

@@ -5,6 +5,7 @@ mod dot;
 #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
 mod neon;
 mod pack;
+mod shuffle;
 mod tile;
 mod vector;
 #[cfg(target_arch = "x86_64")]
@@ -13,6 +14,7 @@ mod x86;
 pub(super) use combine::Combine;
 pub(super) use dot::Dots;
 pub(super) use pack::{Grain, Pack, Slot};
+pub(super) use shuffle::{Indices, SHUFFLED_BYTES, Shuffle, Shuffled, shuffle_kernel};
 pub(super) use tile::{Lines, Repeat, Tile, Update};
 
 use cutensor_core::DType;

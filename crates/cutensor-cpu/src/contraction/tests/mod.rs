@@ -36,7 +36,7 @@ fn plan(work: &Work, isa: Isa, halvings: usize, threads: usize) -> Option<Contra
     let problem = Problem::new(work, isa)?;
     let budget = Budget { thread_cycles: 1.0, ..Budget::new(problem.kernels) };
     let budget = (0..halvings).try_fold(budget, |budget, _| budget.halved()).unwrap();
-    Contraction::within(problem, budget, threads, usize::MAX)
+    Contraction::within(problem, budget, &|| threads, usize::MAX)
 }
 
 /// Checks `case` on each instruction set, and returns the plans' explanations.
@@ -151,6 +151,42 @@ fn shapes_take_the_paths_meant_for_them() {
 }
 
 #[test]
+fn tiny_matrices_are_right_in_any_layout_and_number() {
+    let mut rng = Rng::with_seed(11);
+    let equations = [
+        "bmk,bkn->bmn",
+        "bkm,bnk->bmn",
+        "bmk,bkn->bnm",
+        "bmk,bk->bm",
+        "abmk,bakn->abmn",
+        "bmk,bkn->mbn",
+    ];
+    let mut shuffled = 0;
+    for round in 0..240 {
+        let (equation, dtype) = (equations[round % 6], FLOATS[round / 6 % 2]);
+        let mut extents = vec![rng.usize(2..90), rng.usize(2..6), rng.usize(2..6), rng.usize(2..6)];
+        if equation.starts_with('a') {
+            extents.insert(0, 3);
+        }
+        extents.truncate(if equation.contains('n') { 5 } else { 3 });
+        let mut case = dense(&mut rng, equation, &extents, uniform(dtype));
+        let shift = rng.usize(..3);
+        case.output = case::Operand::new(&mut rng, case.output.tensor, &case.output.modes, shift);
+        let alike = case::Operand::new(&mut rng, case.output.tensor.clone(), &case.output.modes, 1);
+        case.addend = match rng.u8(..3) {
+            0 => Addend::InPlace,
+            1 => Addend::Tensor(alike),
+            _ => Addend::None,
+        };
+        case.scalars = [(); 2].map(|()| Complex::from(f64::from(rng.i8(1..3))));
+        // The smallest blocks make every output large enough to stream.
+        let explanations = check(&case, &[(0, 1), (11, 3)]);
+        shuffled += usize::from(explanations.iter().any(|(_, why)| why.contains("shuffled")));
+    }
+    assert_eq!(shuffled > 100, Isa::available().any(|isa| isa == Isa::Avx512));
+}
+
+#[test]
 fn large_outputs_are_streamed_whether_aligned_or_not() {
     let mut rng = Rng::with_seed(7);
     for (dtype, shift) in FLOATS.into_iter().flat_map(|dtype| [(dtype, 0), (dtype, 1)]) {
@@ -201,7 +237,7 @@ fn scratch_memory_is_bounded_whatever_the_operands() {
             einsum("amb,bna->mn", [&[large, 24, large], &[large, 24, large]], dtype),
             einsum("bmk,bk->bm", [&[large, large, large], &[large, large]], dtype),
         ] {
-            let plan = Contraction::new(&work, 2, &PlanOptions::new(), Isa::current()).unwrap();
+            let plan = Contraction::new(&work, &|| 2, &PlanOptions::new(), Isa::current()).unwrap();
             assert!(plan.workspace_bytes() < 2 * (16 << 20), "{}", plan.why());
         }
     }
@@ -213,7 +249,7 @@ fn the_workspace_cap_shrinks_blocks_or_declines() {
     let plan = |cap| {
         Contraction::new(
             &case.work(),
-            2,
+            &|| 2,
             &PlanOptions::new().with_workspace_cap(cap),
             Isa::current(),
         )
@@ -238,6 +274,6 @@ fn products_with_nothing_to_reuse_are_declined() {
         einsum("bk,kmb->mb", [&[60, 40], &[40, 50, 60]], DType::F32),
         einsum("mkb,knb->mnb", [&[3, 3, 1000], &[3, 3, 1000]], DType::F32),
     ] {
-        assert!(Contraction::new(&work, 1, &PlanOptions::new(), Isa::current()).is_none());
+        assert!(Contraction::new(&work, &|| 1, &PlanOptions::new(), Isa::current()).is_none());
     }
 }

@@ -28,7 +28,7 @@ fn evaluate<T: Element, R: Element + Default>(
     assert_eq!(nest.outputs()[0].dtype(), R::DTYPE);
     let mut results = vec![R::default(); nest.kept_size()];
     let inputs: Vec<_> = operands.iter().map(|data| data.as_ptr().expose_provenance()).collect();
-    let plan = LoopPlan::new(&nest, 1, None, isa).unwrap();
+    let plan = LoopPlan::new(&nest, &|| 1, None, isa).unwrap();
     run(&plan, &inputs, &[results.as_mut_ptr().expose_provenance()]);
     results
 }

@@ -110,7 +110,7 @@ impl Problem<'_> {
         for isa in Isa::available() {
             for (cap, workers, streams) in [(None, 1, false), (None, 3, true), (Some(0), 2, false)]
             {
-                let mut plan = LoopPlan::new(&nest, 1, cap, isa).unwrap();
+                let mut plan = LoopPlan::new(&nest, &|| 1, cap, isa).unwrap();
                 assert!(plan.workspace_bytes() <= cap.unwrap_or(usize::MAX));
                 (plan.workers, plan.streams) = (workers, streams);
                 let mut actual = output_bytes.clone();

@@ -1,7 +1,7 @@
 //! Kinds of nest, each on shapes around the sizes at which the way of tiling changes.
 
 use cutensor_core::BinaryOp::{Add, Equal, Greater, Mul, Sub};
-use cutensor_core::DType::{ComplexF64, F16, F32, F64, I8, I32, I64};
+use cutensor_core::DType::{ComplexF64, F16, F32, F64, I8, I16, I32, I64};
 use cutensor_core::program::Instruction::*;
 use cutensor_core::{ErrorKind, ReductionOp};
 use fastrand::Rng;
@@ -34,6 +34,9 @@ fn copies_elements_of_every_size() {
     for dtype in [I8, F16, F32, F64, ComplexF64] {
         let inputs = &[("abc", dtype)];
         check_shapes(Problem { inputs, ..COPY });
+        for run in [2, 3, 5, 11] {
+            Problem { inputs, outputs: &["bac"], ..COPY }.check(&[211, 9, run], 0);
+        }
         for extents in [[2, 3, 70], [2, 70, 3], [1, 4, 33], [1, 33, 2], [1, 35, 1500]] {
             Problem { inputs, outputs: &["acb"], ..COPY }.check(&extents, 0);
             let program = &|_: Push<'_>| vec![(0, None); 2];
@@ -111,6 +114,50 @@ fn reduces_any_axes() {
 }
 
 #[test]
+fn reduces_short_lines_of_every_length_and_size() {
+    let lengths = (2..20).chain([31, 33, 63]);
+    for (length, dtype) in
+        lengths.flat_map(|length| [I8, I16, F32, I64].map(|dtype| (length, dtype)))
+    {
+        let reduction = if dtype.size() < 4 { ReductionOp::Max } else { ReductionOp::Sum };
+        let program = &|push: Push<'_>| vec![(push(Reduce(reduction, 0)), None)];
+        let inputs = &[("abc", dtype)];
+        for (kept, reduced) in [("ab", "c"), ("b", "ac"), ("ac", "b")] {
+            let problem = Problem { inputs, outputs: &[kept], reduced, program, ..COPY };
+            problem.check(&[2, 390 / length + length % 7, length], 0);
+        }
+    }
+}
+
+#[test]
+fn reduces_neighbouring_rows_side_by_side() {
+    let program = &|push: Push<'_>| {
+        let shifted = push(Binary(Sub, 0, 1));
+        vec![(push(Reduce(ReductionOp::Sum, shifted)), None)]
+    };
+    for (kept, reduced) in [("bd", "ac"), ("ac", "bd"), ("db", "ac")] {
+        let inputs = &[("abcd", F32), (kept, F32)];
+        for extents in [[19, 5, 21, 23], [3, 7, 131, 3], [18, 9, 6, 70]] {
+            Problem { inputs, outputs: &[kept], reduced, program, ..COPY }.check(&extents, 0);
+        }
+    }
+}
+
+#[test]
+fn sums_what_exceeds_the_caches_in_large_tiles() {
+    let program = &|push: Push<'_>| vec![(push(Reduce(ReductionOp::Sum, 0)), None)];
+    for (kept, reduced, extents) in [
+        ("", "abc", [1, 1, 300_007]),
+        ("ab", "c", [1, 40_001, 7]),
+        ("b", "ac", [3, 301, 311]),
+        ("ac", "b", [3, 301, 311]),
+        ("c", "ab", [1, 5, 60_001]),
+    ] {
+        Problem { outputs: &[kept], reduced, program, ..COPY }.check(&extents, 0);
+    }
+}
+
+#[test]
 fn passes_over_rows_several_times() {
     let program = &|push: Push<'_>| {
         let greatest = push(Reduce(ReductionOp::Max, 0));
@@ -153,13 +200,13 @@ fn gathers_and_scatters_only_rows_that_exist() {
 #[test]
 fn workspace_is_bounded_and_obeys_a_cap() {
     let nest = Problem { outputs: &["cba"], ..COPY }.nest(&[3000, 3000, 3000], 0);
-    let bytes = |cap| LoopPlan::new(&nest, 4, cap, Isa::current()).unwrap().workspace_bytes();
+    let bytes = |cap| LoopPlan::new(&nest, &|| 4, cap, Isa::current()).unwrap().workspace_bytes();
     assert!((100_000..4 << 20).contains(&bytes(None)));
     assert!((1..=100_000).contains(&bytes(Some(100_000))));
 
     let program =
         &|push: Push<'_>| vec![((0..999).fold(0, |x, _| push(Binary(Greater, x, x))), None)];
     let nest = Problem { program, ..COPY }.nest(&[2, 2, 2], 0);
-    let refusal = LoopPlan::new(&nest, 1, Some(0), Isa::current()).unwrap_err();
+    let refusal = LoopPlan::new(&nest, &|| 1, Some(0), Isa::current()).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::OutOfMemory);
 }

@@ -1,0 +1,148 @@
+//! Folds with vectors within each line, wherever the lines are.
+
+use std::mem::MaybeUninit;
+
+use super::{combined, one_term, spliced, terms};
+use crate::kernels::{Block, LANES, for_each_group, from_lanes, keep_rolled};
+
+/// How many elements of a line are summed apart before they join the rest, to keep errors small.
+const STRETCH: usize = 1024;
+
+/// Lines up to this long are read one after another, into partial results on the stack.
+const HELD_BYTES: usize = 8 << 10;
+
+#[repr(align(64))]
+struct Held(MaybeUninit<[u8; HELD_BYTES]>);
+
+/// Combines in a tree. It is apart so that the loop before it is vectorised at full width.
+#[inline(always)]
+fn total<T: Copy>(lanes: [T; LANES], combine: impl Fn(T, T) -> T) -> T {
+    let lanes = std::hint::black_box(lanes);
+    let eight: [T; 8] = from_lanes(|lane| combine(lanes[lane], lanes[lane + 8]));
+    let four: [T; 4] = from_lanes(|lane| combine(eight[lane], eight[lane + 4]));
+    combine(combine(four[0], four[2]), combine(four[1], four[3]))
+}
+
+/// # Safety
+///
+/// As for a [`Kernel`](super::Kernel), but the target is one accumulator for each line.
+#[inline(always)]
+pub unsafe fn fold_along<T: Copy, Y: Copy>(
+    block: &Block,
+    identity: T,
+    combine: impl Fn(T, T) -> T + Copy,
+    term: impl Fn(T, Y) -> T + Copy,
+) {
+    let Block { target, sources, width, lines } = *block;
+    // SAFETY: every group read ends within the width.
+    unsafe {
+        for line in 0..lines {
+            let [mut result] = target.read::<T, 1>(0, line);
+            if width < LANES {
+                for position in 0..width {
+                    result = combine(result, one_term(sources, line, position, term));
+                    keep_rolled();
+                }
+            } else {
+                let mut lanes = [identity; LANES];
+                let (mut position, end) = (0, (width - 1) / LANES * LANES);
+                while position + LANES < end {
+                    let stop = (end - LANES).min(position + STRETCH);
+                    let mut partial = [identity; LANES];
+                    while position < stop {
+                        let first = terms(sources, line, position, term);
+                        let second = terms(sources, line, position + LANES, term);
+                        partial = combined(partial, combined(first, second, combine), combine);
+                        position += 2 * LANES;
+                        keep_rolled();
+                    }
+                    lanes = combined(lanes, partial, combine);
+                }
+                if position < end {
+                    lanes = combined(lanes, terms(sources, line, position, term), combine);
+                }
+                // The last group overlaps the one before it.
+                let last = terms(sources, line, width - LANES, term);
+                let last = spliced([identity; LANES], width.wrapping_neg() % LANES, last);
+                result = combine(result, total(combined(lanes, last, combine), combine));
+            }
+            target.write(0, line, [result]);
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for a [`Kernel`](super::Kernel), but the target is one accumulator for each position.
+#[inline(always)]
+pub unsafe fn fold_across<T: Copy, Y: Copy>(
+    block: &Block,
+    combine: impl Fn(T, T) -> T + Copy,
+    term: impl Fn(T, Y) -> T + Copy,
+) {
+    let Block { target, sources, width, lines } = *block;
+    // SAFETY: every group ends within the width. Partial results are written before they are read.
+    unsafe {
+        if width < LANES {
+            for position in 0..width {
+                let mut result = one_term(sources, 0, position, term);
+                for line in 1..lines {
+                    result = combine(result, one_term(sources, line, position, term));
+                    keep_rolled();
+                }
+                target.write(0, position, [combine(target.read::<T, 1>(0, position)[0], result)]);
+            }
+            return;
+        }
+        // The last group overlaps the one before it, so its accumulators are read before any change.
+        let last = width - LANES;
+        let before_last = target.read(0, last);
+        let finish = |position: usize, partial: [T; LANES]| {
+            let before = if position == last { before_last } else { target.read(0, position) };
+            target.write(0, position, combined(before, partial, combine));
+        };
+        if lines < 4 || width * size_of::<T>() > HELD_BYTES {
+            return for_each_group(
+                width,
+                LANES,
+                #[inline(always)]
+                |position| {
+                    let mut partial = terms(sources, 0, position, term);
+                    for line in 1..lines {
+                        partial = combined(partial, terms(sources, line, position, term), combine);
+                        keep_rolled();
+                    }
+                    finish(position, partial);
+                },
+            );
+        }
+
+        // Going down the columns of shorter lines would hide from the processor what to fetch next.
+        let mut held = Held(MaybeUninit::uninit());
+        let held = held.0.as_mut_ptr().cast::<T>();
+        let middle = |position| held.add(position).cast::<[T; LANES]>();
+        let mut ends = [terms(sources, 0, 0, term), terms(sources, 0, last, term)];
+        for position in (LANES..last).step_by(LANES) {
+            middle(position).write(terms(sources, 0, position, term));
+            keep_rolled();
+        }
+        for line in 1..lines {
+            ends[0] = combined(ends[0], terms(sources, line, 0, term), combine);
+            let mut position = LANES;
+            while position < last {
+                let values = terms(sources, line, position, term);
+                middle(position).write(combined(middle(position).read(), values, combine));
+                position += LANES;
+                keep_rolled();
+            }
+            ends[1] = combined(ends[1], terms(sources, line, last, term), combine);
+            keep_rolled();
+        }
+        finish(0, ends[0]);
+        for position in (LANES..last).step_by(LANES) {
+            finish(position, middle(position).read());
+            keep_rolled();
+        }
+        finish(last, ends[1]);
+    }
+}

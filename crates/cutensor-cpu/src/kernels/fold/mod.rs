@@ -1,0 +1,135 @@
+//! Kernels that combine a block into accumulators, which the target holds in one line.
+
+mod long;
+mod short;
+
+use cutensor_core::{DType, ReductionOp};
+use num_complex::Complex;
+
+use super::binary::{greatest, least};
+use super::{Kernel, LANES, Slot, from_lanes};
+use crate::Isa;
+
+/// The ways to reduce a block. None reads beyond a narrow block.
+#[derive(Clone, Copy, Debug)]
+pub struct Folds {
+    /// Combines each line into the accumulator of that line.
+    pub along: Kernel,
+    /// Combines each position of all lines into the accumulator of that position.
+    pub across: Kernel,
+    /// As `along`, for short lines. Those of each source adjoin, or are all one value.
+    pub short_along: Kernel,
+    /// As `across`, for such lines of fewer than [`LANES`] elements.
+    pub short_across: Kernel,
+}
+
+macro_rules! folds {
+    ($isa:expr, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr) => {
+        folds!($isa, $T, $identity, |$x, $y| $combined, |x: $T, (): ()| x)
+    };
+    ($isa:expr, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr, $term:expr) => {
+        Folds {
+            along: kernel!($isa, |block| {
+                long::fold_along(block, $identity, |$x: $T, $y: $T| $combined, $term)
+            }),
+            across: kernel!($isa, |block| {
+                long::fold_across(block, |$x: $T, $y: $T| $combined, $term)
+            }),
+            short_along: kernel!($isa, |block| {
+                short::fold_along::<_, _, { 16 / size_of::<$T>() }>(
+                    block,
+                    $identity,
+                    |$x: $T, $y: $T| $combined,
+                    $term,
+                )
+            }),
+            short_across: kernel!($isa, |block| {
+                short::fold_across(block, $identity, |$x: $T, $y: $T| $combined, $term)
+            }),
+        }
+    };
+}
+
+/// The kernels for `reduction` of the first source.
+pub fn folds(isa: Isa, reduction: ReductionOp, dtype: DType) -> Option<Folds> {
+    use ReductionOp::{Max, Min, Product, Sum};
+    Some(match reduction {
+        Sum if dtype == DType::Bool => folds(isa, Max, dtype)?,
+        Product if dtype == DType::Bool => folds(isa, Min, dtype)?,
+        _ if dtype.is_float() => with_type!(dtype, T in floats, match reduction {
+            Sum => folds!(isa, T, 0.0, |x, y| x + y),
+            Product => folds!(isa, T, 1.0, |x, y| x * y),
+            Min => folds!(isa, T, T::INFINITY, |x, y| least(x, y)),
+            Max => folds!(isa, T, T::NEG_INFINITY, |x, y| greatest(x, y)),
+            _ => return None,
+        }),
+        Sum if dtype.is_complex() => with_type!(dtype.real(), T in floats, {
+            folds!(isa, Complex<T>, Complex::ZERO, |x, y| x + y)
+        }),
+        Product if dtype.is_complex() => with_type!(dtype.real(), T in floats, {
+            folds!(isa, Complex<T>, Complex::ONE, |x, y| x * y)
+        }),
+        Sum => with_type!(dtype.size(), T in words, folds!(isa, T, 0, |x, y| x.wrapping_add(y))),
+        Product => {
+            with_type!(dtype.size(), T in words, folds!(isa, T, 1, |x, y| x.wrapping_mul(y)))
+        }
+        Min => with_type!(dtype, T in integers, folds!(isa, T, T::MAX, |x, y| x.min(y))),
+        Max => with_type!(dtype, T in integers, folds!(isa, T, T::MIN, |x, y| x.max(y))),
+        _ => return None,
+    })
+}
+
+/// The kernels that sum the products of two sources, for the types that have them.
+pub fn dot_products(isa: Isa, dtype: DType) -> Option<Folds> {
+    Some(with_type!(dtype, T in floats, folds!(isa, T, 0.0, |x, y| x + y, |x: T, y: T| x * y)))
+}
+
+/// # Safety
+///
+/// The group is in both slots.
+#[inline(always)]
+unsafe fn terms<T: Copy, Y: Copy, const N: usize>(
+    [x, y, _]: [Slot; 3],
+    line: usize,
+    position: usize,
+    term: impl Fn(T, Y) -> T,
+) -> [T; N] {
+    // SAFETY: as the caller promises.
+    let (x, y) = unsafe {
+        x.request::<T, N>(line, position);
+        y.request::<Y, N>(line, position);
+        (x.read::<T, N>(line, position), y.read::<Y, N>(line, position))
+    };
+    from_lanes(|lane| term(x[lane], y[lane]))
+}
+
+/// # Safety
+///
+/// The element is in both slots.
+#[inline(always)]
+unsafe fn one_term<T, Y>(
+    [x, y, _]: [Slot; 3],
+    line: usize,
+    position: usize,
+    term: impl Fn(T, Y) -> T,
+) -> T {
+    // SAFETY: as the caller promises.
+    let ([x], [y]) = unsafe { (x.read(line, position), y.read(line, position)) };
+    term(x, y)
+}
+
+#[inline(always)]
+fn combined<T: Copy, const N: usize>(x: [T; N], y: [T; N], combine: impl Fn(T, T) -> T) -> [T; N] {
+    from_lanes(|lane| combine(x[lane], y[lane]))
+}
+
+/// `before` in the first `count` lanes, and `after` in the rest.
+#[inline(always)]
+fn spliced<T: Copy, const N: usize>(before: [T; N], count: usize, after: [T; N]) -> [T; N] {
+    // Comparing lane numbers instead would be simplified lane by lane, and no longer vectorise.
+    static FLAGS: [[u8; LANES]; 2] = [[1; LANES], [0; LANES]];
+    let is_before = &FLAGS.as_flattened()[LANES - count % LANES..];
+    from_lanes(|lane| {
+        std::hint::select_unpredictable(is_before[lane] != 0, before[lane], after[lane])
+    })
+}
