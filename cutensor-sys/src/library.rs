@@ -9,7 +9,15 @@ use std::sync::OnceLock;
 use crate::search::{CUTENSOR, LoadError, Location, SharedLibrary};
 use crate::{CUTENSOR_MAJOR, Symbols, cutensorStatus_t};
 
-/// A release of cuTENSOR.
+/// A release of cuTENSOR. Later releases compare greater.
+///
+/// ```
+/// use cutensor_sys::Version;
+///
+/// let release = Version::new(2, 3, 1);
+/// assert!(release < Version::new(2, 10, 0));
+/// assert_eq!((release.number(), release.to_string().as_str()), (20301, "2.3.1"));
+/// ```
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Version(usize);
 
@@ -36,6 +44,25 @@ impl fmt::Display for Version {
 }
 
 /// A loaded cuTENSOR 2.x, which dereferences to its [`Symbols`]. It is never unloaded.
+///
+/// A call has two ways to fail: the release may lack the function, and the function may return a
+/// status other than success.
+///
+/// ```
+/// use cutensor_sys::{Cutensor, cutensorStatus_t};
+///
+/// if let Ok(library) = Cutensor::load() {
+///     let mut handle = std::ptr::null_mut();
+///     // SAFETY: `handle` is a place for the result.
+///     let status = unsafe { library.cutensorCreate(&mut handle) }?;
+///     println!("cutensorCreate returned {}", library.status_name(status));
+///     if status == cutensorStatus_t::CUTENSOR_STATUS_SUCCESS {
+///         // SAFETY: the handle is alive, and is not used again.
+///         unsafe { library.cutensorDestroy(handle) }?;
+///     }
+/// }
+/// # Ok::<(), cutensor_sys::MissingSymbol>(())
+/// ```
 #[derive(Debug)]
 pub struct Cutensor {
     symbols: Symbols,
@@ -46,6 +73,9 @@ pub struct Cutensor {
 impl Cutensor {
     /// The process's cuTENSOR, found as [`search`](crate::search) describes. The search runs
     /// once, and later calls repeat its outcome.
+    ///
+    /// # Errors
+    /// If no library loads, or the one that does is not a 2.x release.
     pub fn load() -> Result<&'static Self, LoadError> {
         static LOADED: OnceLock<Result<Cutensor, LoadError>> = OnceLock::new();
         // SAFETY: a library installed under cuTENSOR's name is trusted, as a linker trusts it.
@@ -54,6 +84,9 @@ impl Cutensor {
     }
 
     /// Loads cuTENSOR from this file or folder, and from nowhere else.
+    ///
+    /// # Errors
+    /// If it is not there, does not load, or is not a 2.x release.
     ///
     /// # Safety
     /// Loading a library runs its code. If one is there, it must be a release of cuTENSOR.

@@ -1,6 +1,13 @@
 //! cuTENSORMp: operations on tensors spread over processes, each with one GPU.
 //!
 //! The library ships with cuTENSOR from 2.4, for Linux, and needs NCCL and the CUDA runtime.
+//!
+//! ```
+//! match cutensor_sys::mp::CutensorMp::load() {
+//!     Ok(library) => println!("{} lacks {:?}", library.location(), library.missing()),
+//!     Err(error) => println!("{error}"),
+//! }
+//! ```
 
 use std::ops::Deref;
 use std::path::Path;
@@ -24,12 +31,18 @@ pub struct CutensorMp {
 
 impl CutensorMp {
     /// Loads the library, found as [`search`](crate::search) describes.
+    ///
+    /// # Errors
+    /// If it, or a library that it needs, does not load.
     pub fn load() -> Result<Self, LoadError> {
         // SAFETY: a library installed under cuTENSORMp's name is trusted, as a linker trusts it.
         Ok(unsafe { Self::from_library(CUTENSOR_MP.load()?) })
     }
 
     /// Loads cuTENSORMp from this file or folder, and from nowhere else.
+    ///
+    /// # Errors
+    /// If it is not there, or it or a library that it needs does not load.
     ///
     /// # Safety
     /// Loading a library runs its code. If one is there, it must be cuTENSORMp.

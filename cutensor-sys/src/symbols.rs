@@ -62,6 +62,9 @@ macro_rules! table {
 
             $(
                 #[doc = concat!("The value of `", stringify!($variable), "`.")]
+                ///
+                /// # Errors
+                /// If the loaded release lacks it.
                 pub fn $variable(&self) -> Result<$type, crate::MissingSymbol> {
                     self.$variable.ok_or(crate::MissingSymbol { name: stringify!($variable) })
                 }
@@ -69,6 +72,9 @@ macro_rules! table {
 
             $(
                 #[doc = concat!("Calls `", stringify!($function), "`.")]
+                ///
+                /// # Errors
+                /// If the loaded release lacks it. The function's own result is in the `Ok`.
                 ///
                 /// # Safety
                 /// The call must meet the conditions in NVIDIA's reference for this function.

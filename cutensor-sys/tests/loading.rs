@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use cutensor_sys::search::Origin;
+use cutensor_sys::search::{NVRTC, Origin};
 use cutensor_sys::{Cutensor, LoadError, Symbols, Version, cutensorStatus_t};
 
 /// Builds a shared library at `path` from Rust source that needs no standard library.
@@ -44,7 +44,7 @@ fn an_absent_library_is_reported_with_the_place_and_the_remedy() {
         assert_eq!(error.attempts().count(), 1, "nothing else may be tried: {error}");
         let message = error.to_string();
         assert!(message.contains(&format!("{} (explicit path): not there", path.display())));
-        assert!(message.contains("pip install cutensor-cu13"), "{message}");
+        assert!(message.contains("pip install cutensor-cu1"), "{message}");
     }
 }
 
@@ -125,5 +125,57 @@ fn the_variable_outranks_the_library_path_and_has_no_fallback() {
             .output();
         let printed = String::from_utf8(output.unwrap().stdout).unwrap();
         assert!(printed.contains(&format!("{expected:?}\n")), "{printed}");
+    }
+}
+
+#[test]
+fn the_search_and_its_advice_follow_the_drivers_version() {
+    const CHILD: &str = "CUTENSOR_TEST_PRINT_CHOICE";
+    if env::var_os(CHILD).is_some() {
+        let cutensor = Cutensor::load().unwrap().location().clone();
+        for place in [&cutensor, NVRTC.load().unwrap().location()] {
+            print!("{} ", place.path().parent().unwrap().file_name().unwrap().display());
+        }
+        return println!("{}.", NVRTC.install_command());
+    }
+    let root = tempfile::tempdir().unwrap();
+    let folder = |name: &str| root.path().join(name);
+    for major in [12, 13] {
+        let source = format!(
+            "#[no_mangle] extern \"C\" fn cutensorGetVersion() -> usize {{ 20900 }}
+            #[no_mangle] extern \"C\" fn cutensorGetCudartVersion() -> usize {{ {major}040 }}
+            #[no_mangle] extern \"C\" fn nvrtcCompileProgram() {{}}
+            #[no_mangle] extern \"C\" fn nvrtcVersion(major: &mut i32, _: &mut i32) -> i32 {{
+                *major = {major}; 0
+            }}"
+        );
+        let cutensor = folder(&format!("cu{major}/libcutensor.so.2"));
+        build_library(&cutensor, &source, &["-Wl,-soname,libcutensor.so.2".into()]);
+        fs::copy(&cutensor, cutensor.with_file_name(format!("libnvrtc.so.{major}"))).unwrap();
+    }
+    for (driver, expected) in [
+        (13_000, "cu13 cu13 pip install nvidia-cuda-nvrtc."),
+        (12_020, "cu12 cu12 pip install nvidia-cuda-nvrtc-cu12."),
+        // The driver runs neither.
+        (10_020, "cu13 cu13 "),
+    ] {
+        let source = format!(
+            "#[no_mangle] extern \"C\" fn cuInit() {{}}
+            #[no_mangle] extern \"C\" fn cuDriverGetVersion(version: &mut i32) -> i32 {{
+                *version = {driver}; 0
+            }}"
+        );
+        build_library(&folder("driver/libcuda.so"), &source, &[]);
+        let output = Command::new(env::current_exe().unwrap())
+            .args(["the_search_and_its_advice", "--nocapture"])
+            .env_clear()
+            .env(CHILD, "1")
+            .env(
+                "LD_LIBRARY_PATH",
+                env::join_paths(["driver", "cu13", "cu12"].map(folder)).unwrap(),
+            )
+            .output();
+        let printed = String::from_utf8(output.unwrap().stdout).unwrap();
+        assert!(printed.contains(expected), "{driver}: {printed}");
     }
 }

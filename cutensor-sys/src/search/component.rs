@@ -1,5 +1,7 @@
 //! What is known about each of NVIDIA's libraries.
 
+use super::release::{CudaQuery, driver_version};
+
 /// One of NVIDIA's shared libraries, and how to find it.
 #[derive(Debug)]
 pub struct Component {
@@ -11,7 +13,10 @@ pub struct Component {
     pub(super) variable: Option<&'static str>,
     /// Its packages within `site-packages`. None for a library that only the system provides.
     pub(super) packages: &'static [&'static str],
-    pub(super) install: &'static str,
+    install: &'static str,
+    /// The command for a driver of CUDA 12, if that is another.
+    install_for_12: Option<&'static str>,
+    pub(super) cuda: Option<CudaQuery>,
     pub(super) dependencies: &'static [&'static Component],
     /// How the names start of the files beside it that it cannot find by itself.
     pub(super) companion_prefix: Option<&'static str>,
@@ -28,9 +33,16 @@ impl Component {
         self.variable
     }
 
-    /// A command that installs it.
+    /// The command that installs the build of it that has this file name.
+    pub(super) fn install_command_for(&self, file: &str) -> &'static str {
+        let is_for_12 = file.ends_with(".12") || file.ends_with("_12.dll");
+        self.install_for_12.filter(|_| is_for_12).unwrap_or(self.install)
+    }
+
+    /// A command that installs a build of it that this machine's driver runs.
     pub fn install_command(&self) -> &'static str {
-        self.install
+        let fits = |_: &&str| driver_version().is_some_and(|(major, _)| major <= 12);
+        self.install_for_12.filter(fits).unwrap_or(self.install)
     }
 }
 
@@ -45,6 +57,8 @@ const PLAIN: Component = Component {
     variable: None,
     packages: &[],
     install: "",
+    install_for_12: None,
+    cuda: None,
     dependencies: &[],
     companion_prefix: None,
 };
@@ -57,6 +71,8 @@ pub static CUTENSOR: Component = Component {
     variable: Some("CUTENSOR_LIBRARY"),
     packages: &["cutensor"],
     install: "pip install cutensor-cu13 nvidia-cublas",
+    install_for_12: Some("pip install cutensor-cu12 nvidia-cublas-cu12"),
+    cuda: Some(CudaQuery::Runtime("cutensorGetCudartVersion")),
     dependencies: &[&CUBLAS_LT],
     ..PLAIN
 };
@@ -69,6 +85,9 @@ pub static CUTENSOR_MP: Component = Component {
     variable: Some("CUTENSOR_MP_LIBRARY"),
     packages: &["cutensor"],
     install: "pip install cutensor-cu13 nvidia-cublas nvidia-nccl-cu13 nvidia-cuda-runtime",
+    install_for_12: Some(
+        "pip install cutensor-cu12 nvidia-cublas-cu12 nvidia-nccl-cu12 nvidia-cuda-runtime-cu12",
+    ),
     dependencies: &[&CUTENSOR, &CUBLAS_LT, &NCCL, &CUDA_RUNTIME],
     ..PLAIN
 };
@@ -84,6 +103,8 @@ pub static NVRTC: Component = Component {
     variable: Some("CUTENSOR_NVRTC_LIBRARY"),
     packages: &["nvidia/cu13", "nvidia/cuda_nvrtc"],
     install: "pip install nvidia-cuda-nvrtc",
+    install_for_12: Some("pip install nvidia-cuda-nvrtc-cu12"),
+    cuda: Some(CudaQuery::Compiler),
     companion_prefix: Some(by_system("libnvrtc-builtins.so.", "nvrtc-builtins64_")),
     ..PLAIN
 };
@@ -99,6 +120,8 @@ pub static CUBLAS: Component = Component {
     variable: Some("CUTENSOR_CUBLAS_LIBRARY"),
     packages: CUBLAS_LT.packages,
     install: CUBLAS_LT.install,
+    install_for_12: CUBLAS_LT.install_for_12,
+    cuda: Some(CudaQuery::Runtime("cublasGetCudartVersion")),
     dependencies: &[&CUBLAS_LT],
     ..PLAIN
 };
@@ -120,6 +143,7 @@ static CUBLAS_LT: Component = Component {
     ),
     packages: &["nvidia/cu13", "nvidia/cublas"],
     install: "pip install nvidia-cublas",
+    install_for_12: Some("pip install nvidia-cublas-cu12"),
     ..PLAIN
 };
 
@@ -128,6 +152,7 @@ static NCCL: Component = Component {
     files: &["libnccl.so.2"],
     packages: &["nvidia/nccl"],
     install: "pip install nvidia-nccl-cu13",
+    install_for_12: Some("pip install nvidia-nccl-cu12"),
     ..PLAIN
 };
 
@@ -136,5 +161,6 @@ static CUDA_RUNTIME: Component = Component {
     files: &["libcudart.so.13", "libcudart.so.12"],
     packages: &["nvidia/cu13", "nvidia/cuda_runtime"],
     install: "pip install nvidia-cuda-runtime",
+    install_for_12: Some("pip install nvidia-cuda-runtime-cu12"),
     ..PLAIN
 };

@@ -15,6 +15,13 @@ pub(super) struct Attempt {
 /// A library could not be loaded.
 ///
 /// The message's first line says which, and how to install it. The others list what was tried.
+///
+/// ```
+/// // SAFETY: there is no such file, so nothing is loaded.
+/// let error = unsafe { cutensor_sys::Cutensor::load_from("no/such/file") }.unwrap_err();
+/// assert_eq!(error.component().name(), "cuTENSOR");
+/// assert!(error.attempts().all(|(place, _)| place.path().ends_with("no/such/file")));
+/// ```
 #[derive(Clone, Debug)]
 pub struct LoadError {
     component: &'static Component,
@@ -48,7 +55,8 @@ impl LoadError {
 
 impl fmt::Display for LoadError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Component { name, install, variable, .. } = self.component;
+        let Component { name, variable, .. } = self.component;
+        let install = self.component.install_command();
         write!(formatter, "cannot load {name}: install it with `{install}`")?;
         if let Some(variable) = variable {
             write!(formatter, ", or set {variable} to its path")?;

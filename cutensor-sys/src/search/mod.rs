@@ -10,7 +10,7 @@
 //! | [`NVRTC`] | `CUTENSOR_NVRTC_LIBRARY` |
 //! | [`CUBLAS`] | `CUTENSOR_CUBLAS_LIBRARY` |
 //!
-//! With neither, the first library that loads is taken from:
+//! With neither, the first library that loads and that the driver runs is taken from:
 //!
 //! 1. the folders of `LD_LIBRARY_PATH` (`PATH` on Windows);
 //! 2. `target/nvidia`, which `cargo xtask fetch` fills, for a program run from that target folder;
@@ -20,13 +20,26 @@
 //! 5. the system: `CUTENSOR_ROOT`, `CUDA_HOME`, `CUDA_PATH`, the dynamic loader's own search,
 //!    then the usual installation folders.
 //!
+//! If every one found is built for a newer major version of CUDA than the driver's, the first is
+//! returned all the same, since some uses need no GPU.
+//!
 //! What a library links to, such as cuBLASLt for cuTENSOR, is looked for only if the dynamic
 //! loader cannot find it: first beside that library, then in the places above. The [`DRIVER`]
 //! is left to the dynamic loader alone. Only Linux is tested.
+//!
+//! ```
+//! use cutensor_sys::search::NVRTC;
+//!
+//! match NVRTC.load() {
+//!     Ok(library) => println!("NVRTC is at {}", library.location()),
+//!     Err(_) => println!("run `{}`", NVRTC.install_command()),
+//! }
+//! ```
 
 mod component;
 mod error;
 mod places;
+mod release;
 mod shared_library;
 
 use std::fmt;
@@ -34,6 +47,7 @@ use std::path::{Path, PathBuf};
 
 pub use component::{CUBLAS, CUTENSOR, CUTENSOR_MP, Component, DRIVER, NVRTC};
 pub use error::LoadError;
+pub use release::driver_version;
 pub use shared_library::SharedLibrary;
 
 use error::Attempt;
@@ -100,6 +114,9 @@ impl fmt::Display for Location {
 
 impl Component {
     /// Searches for the library and loads it, with what it needs. Every call searches again.
+    ///
+    /// # Errors
+    /// If no file loads. The error lists each place tried, and why a file there failed.
     pub fn load(&'static self) -> Result<SharedLibrary, LoadError> {
         let environment = Environment::of_process();
         let chosen = self.variable.and_then(|name| Some((name, environment.path(name)?)));
@@ -113,6 +130,9 @@ impl Component {
 
     /// Loads the library from this file or folder, and from nowhere else.
     ///
+    /// # Errors
+    /// If it is not there, does not load, or lacks the function by which the component is known.
+    ///
     /// # Safety
     /// Loading a library runs its code. If one is there, it must be this component.
     pub unsafe fn load_from(
@@ -125,14 +145,18 @@ impl Component {
     }
 
     /// # Safety
-    /// Any library in `places` under one of the names in `files` must be safe to load.
+    /// Any library in `places` under one of the names in `files` must be this component.
     unsafe fn load_first(
         &'static self,
         files: &[&str],
         places: &[Place],
         environment: &Environment,
     ) -> Result<SharedLibrary, LoadError> {
-        let mut attempts = Vec::new();
+        // SAFETY: the caller vouches that what loads is this component.
+        let is_too_new = |library: &SharedLibrary| {
+            self.cuda.is_some_and(|query| unsafe { query.outruns_driver(library) })
+        };
+        let (mut attempts, mut too_new) = (Vec::new(), None);
         for place in places {
             let candidates = place.candidates(files);
             if candidates.is_empty() {
@@ -141,12 +165,13 @@ impl Component {
             for location in candidates {
                 // SAFETY: the caller vouches for the library.
                 match unsafe { self.open(&location, environment) } {
+                    Ok(library) if is_too_new(&library) => too_new = too_new.or(Some(library)),
                     Ok(library) => return Ok(library),
                     Err(reason) => attempts.push(Attempt { location, failure: Some(reason) }),
                 }
             }
         }
-        Err(LoadError::new(self, attempts))
+        too_new.ok_or_else(|| LoadError::new(self, attempts))
     }
 
     /// Opens one file, loading each dependency that the dynamic loader misses.
@@ -182,7 +207,7 @@ impl Component {
             // SAFETY: the caller vouches for what is beside the library; the rest is as in `load`.
             let loaded = unsafe { dependency.load_first(&[file], &places, environment) };
             if loaded.is_err() && (!cfg!(windows) || untried.is_empty()) {
-                let (name, command) = (dependency.name, dependency.install);
+                let (name, command) = (dependency.name, dependency.install_command_for(file));
                 return Err(format!("{reason} (install {name} with `{command}`)"));
             }
         }
