@@ -10,9 +10,11 @@ pub const MEMO: &str = "CUTENSOR_SIM_MEMO";
 pub const MEMORY: &str = "CUTENSOR_SIM_MEMORY";
 pub const MULTIPROCESSORS: &str = "CUTENSOR_SIM_SMS";
 pub const NVRTC: &str = "CUTENSOR_SIM_NVRTC";
+pub const NVRTC_VERSION: &str = "CUTENSOR_SIM_NVRTC_VERSION";
+pub const POOLS: &str = "CUTENSOR_SIM_POOLS";
 pub const VERSION: &str = "CUTENSOR_SIM_VERSION";
 
-/// The CUDA release that cuTENSOR claims to belong to, and by default the driver too.
+/// The CUDA release that cuTENSOR claims to belong to, and by default the driver and NVRTC too.
 pub const CUDA_VERSION: i32 = 13_000;
 
 pub struct Config {
@@ -24,6 +26,9 @@ pub struct Config {
     /// The bytes of each device.
     pub memory: u64,
     pub multiprocessors: u32,
+    pub nvrtc_version: i32,
+    /// Whether devices have stream-ordered allocation.
+    pub pools: bool,
 }
 
 pub static CONFIG: LazyLock<Config> = LazyLock::new(|| Config {
@@ -33,6 +38,8 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| Config {
     driver_version: number(DRIVER, CUDA_VERSION),
     memory: number(MEMORY, 2 << 30),
     multiprocessors: number(MULTIPROCESSORS, 4),
+    nvrtc_version: number(NVRTC_VERSION, CUDA_VERSION),
+    pools: number(POOLS, 1) != 0,
 });
 
 fn number<T: FromStr>(variable: &str, default: T) -> T {

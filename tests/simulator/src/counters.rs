@@ -22,6 +22,8 @@ pub struct Counters {
     pub compilations: u64,
     /// cuTENSOR plans built.
     pub plans_built: u64,
+    /// Kernels that cuTENSOR's JIT compiled. All handles share them.
+    pub jit_compilations: u64,
     /// Allocations, streams, events, modules, graphs, programs and cuTENSOR objects now alive.
     pub live_objects: u64,
     /// Device memory now allocated.

@@ -71,6 +71,16 @@ impl Options {
         self.set(config::MULTIPROCESSORS, count.into())
     }
 
+    /// Sets the release that NVRTC reports, such as 13010 for 13.1. The compiler stays the same.
+    pub fn nvrtc_version(self, version: u32) -> Self {
+        self.set(config::NVRTC_VERSION, version.into())
+    }
+
+    /// Leaves the devices with no stream-ordered allocation, as some virtual GPUs are.
+    pub fn without_memory_pools(self) -> Self {
+        self.set(config::POOLS, 0)
+    }
+
     /// Leaves cuTENSOR off the library path.
     pub fn without_cutensor(self) -> Self {
         Self { without_cutensor: true, ..self }

@@ -11,7 +11,7 @@ use crate::{Counters, Fault, FaultKind};
 #[derive(Debug)]
 pub struct Simulator(Library);
 
-/// Calls one of the functions in `machine::control`.
+/// Calls one of the functions in `machine::control` and `machine::hook`.
 macro_rules! control {
     ($simulator:expr, $name:ident($($argument:expr => $type:ty),*) $(-> $result:ty)?) => {{
         // SAFETY: the library was built from this crate, whose functions of this name have this
@@ -85,6 +85,24 @@ impl Simulator {
 
     fn inject(&self, name: *const c_char, nth: u64, status: i32) {
         control!(self, simulatorInject(name => *const c_char, nth => u64, status => i32));
+    }
+
+    /// Runs `action` inside the `nth` call from now to one entry point, before that takes effect.
+    /// The caller's locks are held meanwhile, and the simulator's are not. A panic in it aborts.
+    pub fn during(&self, entry_point: &str, nth: u64, action: impl FnOnce() + Send + 'static) {
+        type Action = Box<dyn FnOnce() + Send>;
+        extern "C" fn perform(action: usize) {
+            // SAFETY: this is the box below, which the simulator hands back at most once.
+            unsafe { Box::from_raw(action as *mut Action)() }
+        }
+        let name = c_name(entry_point);
+        let action = Box::into_raw(Box::new(Box::new(action) as Action)) as usize;
+        control!(self, simulatorDuring(
+            name.as_ptr() => *const c_char,
+            nth => u64,
+            perform => extern "C" fn(usize),
+            action => usize
+        ));
     }
 
     /// Cancels a failure that is still waiting, or else names the entry point that it struck.

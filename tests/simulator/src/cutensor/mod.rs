@@ -12,7 +12,7 @@ mod rules;
 mod tensor;
 mod types;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_char;
 use std::sync::{Arc, Mutex};
 
@@ -46,6 +46,8 @@ pub struct State {
     operations: Table<Operation>,
     preferences: Table<Preference>,
     plans: Table<Plan>,
+    /// The hashes of the operations that the JIT has kernels for.
+    compiled: BTreeSet<u64>,
     pub refuse_plans: bool,
     /// The attributes of the preference with which the latest plan was built.
     pub last_preference: [i32; 7],

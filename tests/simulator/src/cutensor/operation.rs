@@ -373,7 +373,7 @@ const REPRODUCIBLE: u32 = 14;
 fn settable(operation: &mut Operation, attribute: u32) -> Outcome<&mut i32> {
     match attribute {
         TAG => Ok(&mut operation.tag),
-        REPRODUCIBLE if CONFIG.cutensor_version >= 20_400 => Ok(&mut operation.reproducible),
+        REPRODUCIBLE if CONFIG.cutensor_version >= 20_700 => Ok(&mut operation.reproducible),
         4..=6 => Err(unsupported("the simulator does not pad")),
         _ => Err(fault!(Argument, "operation attribute {attribute}")),
     }

@@ -38,7 +38,7 @@ impl Preference {
             AUTOTUNE | CACHE | JIT => matches!(value, 0 | 1),
             INCREMENTAL_COUNT | KERNEL_RANK => value >= 0,
             ALGORITHM => matches!(value, -6 | -4..),
-            ARCHITECTURE => matches!(value, 80 | 90 | 100) && CONFIG.cutensor_version >= 20_400,
+            ARCHITECTURE => matches!(value, 80 | 90 | 100) && CONFIG.cutensor_version >= 20_600,
             _ => false,
         };
         require!(valid, Argument, "{value} for preference attribute {attribute}");
@@ -168,6 +168,7 @@ extern "C" fn cutensorCreatePlan(
 ) -> Status {
     call_alone("cutensorCreatePlan", handle, |machine| {
         let (operation, Preference(preference)) = look_up(machine, handle, operation, preference)?;
+        rules::check_size(&operation)?;
         rules::check_at_planning(&operation)?;
         if machine.cutensor.refuse_plans {
             return Err(unsupported("no kernel fits the operation"));
@@ -189,9 +190,12 @@ extern "C" fn cutensorCreatePlan(
                 format!("the operation needs {least} bytes, and the limit is {workspace_limit}");
             return Err(Failure::error(INSUFFICIENT_WORKSPACE, why));
         };
+        let mut hasher = DefaultHasher::new();
+        (&operation.inputs, &operation.output, operation.compute).hash(&mut hasher);
+        if preference[JIT] != 0 && machine.cutensor.compiled.insert(hasher.finish()) {
+            machine.counters.jit_compilations += 1;
+        }
         if preference[CACHE] != 0 {
-            let mut hasher = DefaultHasher::new();
-            (&operation.inputs, &operation.output, operation.compute).hash(&mut hasher);
             machine.cutensor.handles.get_mut(handle)?.remember(hasher.finish());
         }
         machine.counters.plans_built += 1;

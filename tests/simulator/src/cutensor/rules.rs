@@ -27,6 +27,20 @@ pub fn check_at_creation(operation: &Operation) -> Outcome {
     Ok(())
 }
 
+/// Releases 2.3 to 2.5 write outside their own heap memory when they plan a permutation this large.
+/// The other element-wise operations are taken to share its planner.
+pub fn check_size(operation: &Operation) -> Outcome {
+    let elements = operation.output.tensor.elements();
+    let is_affected =
+        operation.kind.is_elementwise() && (20_300..20_600).contains(&CONFIG.cutensor_version);
+    require!(
+        !is_affected || elements < f64::from(1 << 30),
+        Argument,
+        "this release corrupts the heap when it plans for {elements} elements"
+    );
+    Ok(())
+}
+
 /// The refusals that the real library, too, may keep until it looks for a kernel.
 pub fn check_at_planning(operation: &Operation) -> Outcome {
     let Operation { kind, compute, output, .. } = operation;

@@ -174,7 +174,7 @@ extern "C" fn cutensorCreateBlockSparseTensorDescriptor(
     call_on("cutensorCreateBlockSparseTensorDescriptor", handle, |machine| {
         require_version(20_300)?;
         let (dtype, rank) = (Type::from_code(dtype)?, rank as usize);
-        let max_rank = if CONFIG.cutensor_version < 20_900 { 8 } else { 32 };
+        let max_rank = if CONFIG.cutensor_version < 20_700 { 8 } else { 32 };
         // The library's contract is silent on scalars and on tensors with no blocks.
         if !(1..=max_rank).contains(&rank) || block_count == 0 || dtype.size() == 2 {
             return Err(unsupported(format!(

@@ -139,8 +139,8 @@ impl Compute {
         match self {
             Self::F16 | Self::F32 | Self::F64 => (0, 0),
             Self::Bf16 | Self::Tf32 | Self::Tf32x3 => (80, 0),
-            Self::Bf16x9 | Self::FixedPoint => (90, 20_400),
-            Self::F16x4 => (100, 20_400),
+            Self::Bf16x9 | Self::FixedPoint => (90, 20_600),
+            Self::F16x4 => (100, 20_500),
         }
     }
 }

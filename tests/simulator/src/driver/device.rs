@@ -103,7 +103,7 @@ extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: i32)
             13 | 36 => 1_000_000,                // core and memory clocks, in kHz
             16 => CONFIG.multiprocessors,        // multiprocessors
             17 | 18 | 20 | 83 | 95 => 0,         // watchdog, integrated, mode, managed, cooperative
-            31 | 41 | 115 => 1,                  // concurrent kernels, unified addresses, pools
+            31 | 41 => 1,                        // concurrent kernels, unified addresses
             37 => 256,                           // memory bus width
             38 => 4 << 20,                       // L2 cache
             39 => 2048,                          // threads of a multiprocessor
@@ -112,6 +112,7 @@ extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: i32)
             81 => largest_shared_bytes() + 1024, // shared memory of a multiprocessor
             97 => largest_shared_bytes(),        // shared memory of a block that opts in
             106 => 32,                           // blocks of a multiprocessor
+            115 => CONFIG.pools.into(),          // stream-ordered allocation
             _ => return Err(fault!(Unmodelled, "device attribute {attribute}")),
         })
     })

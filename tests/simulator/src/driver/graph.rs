@@ -1,7 +1,8 @@
 //! Capture and graphs.
 
+use super::status::CAPTURE_IMPLICIT;
 use super::{Status, call};
-use crate::fault::fault;
+use crate::fault::{Failure, fault};
 use crate::ffi::Out;
 use crate::machine::capture::CaptureMode;
 use crate::machine::table::Id;
@@ -36,6 +37,10 @@ extern "C" fn cuStreamIsCapturing(stream: Id, state: Out<u32>) -> Status {
     const INVALIDATED: u32 = 2;
     call("cuStreamIsCapturing", |machine| {
         let stream = machine.any_stream(stream)?;
+        if machine.capture_blocking(stream)?.is_some() {
+            // Unlike any other use of the legacy stream, asking spoils nothing.
+            return Err(Failure::error(CAPTURE_IMPLICIT, "a blocking stream is capturing"));
+        }
         state.set(match &machine.streams.get(stream)?.capture {
             None => NONE,
             Some(point) if machine.captures.get(point.capture)?.invalid => INVALIDATED,

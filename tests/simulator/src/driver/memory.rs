@@ -95,6 +95,7 @@ extern "C" fn cuMemHostAlloc(address: Out<u64>, size: usize, _flags: u32) -> Sta
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAllocAsync(address: Out<u64>, size: usize, stream: Id) -> Status {
     call("cuMemAllocAsync", |machine| {
+        require!(CONFIG.pools, Argument, "the device has no memory pools");
         let stream = machine.stream(stream)?;
         let ticket = machine.ticket(stream)?;
         if size == 0 {

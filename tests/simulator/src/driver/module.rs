@@ -6,7 +6,7 @@ use std::ffi::c_char;
 use cutensor_ptx::Launch;
 
 use super::device::{DEFAULT_SHARED_BYTES, largest_shared_bytes};
-use super::status::{INVALID_IMAGE, NO_BINARY_FOR_GPU, NOT_FOUND};
+use super::status::{INVALID_IMAGE, NO_BINARY_FOR_GPU, NOT_FOUND, UNSUPPORTED_PTX_VERSION};
 use super::{Status, call};
 use crate::config::CONFIG;
 use crate::fault::{Failure, Outcome, fault, require};
@@ -20,6 +20,20 @@ use crate::nvrtc::CUBIN_MARK;
 const MAX_THREADS_PER_BLOCK: u32 = 0;
 const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
 const PREFERRED_SHARED_CARVEOUT: u32 = 9;
+
+/// A cubin needs a driver of its compiler's major version, and PTX one as new as its compiler.
+fn check_release(image: &str) -> Outcome {
+    let (driver, compiler) = (CONFIG.driver_version, CONFIG.nvrtc_version);
+    let (oldest, status) = match image.ends_with(CUBIN_MARK) {
+        true => (compiler / 1000 * 1000, INVALID_IMAGE),
+        false => (compiler, UNSUPPORTED_PTX_VERSION),
+    };
+    if driver < oldest {
+        let fault = fault!(Argument, "code from NVRTC {compiler} on driver {driver}");
+        return Err(fault.with_status(status));
+    }
+    Ok(())
+}
 
 /// PTX runs on any later architecture, and a cubin only within its major version.
 fn check_target(image: &str) -> Outcome {
@@ -44,6 +58,7 @@ extern "C" fn cuModuleLoadData(module: Out<Id>, image: In<c_char>) -> Status {
     call("cuModuleLoadData", |machine| {
         let (device, image) = (machine.current_device()?, image.text()?);
         check_target(&image)?;
+        check_release(&image)?;
         let code = cutensor_ptx::Module::parse(&image)
             .map_err(|error| fault!(Unmodelled, "{error}").with_status(INVALID_IMAGE))?;
         let (functions, launches) = (BTreeMap::new(), Clock::default());
@@ -165,6 +180,13 @@ extern "C" fn cuLaunchKernel(
             Launch::new([grid_x, grid_y, grid_z], [block_x, block_y, block_z], shared_bytes);
         kernel.check_launch(&shape)?;
         let sizes = kernel.parameter_sizes();
+        let bytes: usize = sizes.iter().sum();
+        let limit = if CONFIG.driver_version < 12_010 { 4096 } else { 32_764 };
+        require!(
+            bytes <= limit,
+            Argument,
+            "{bytes} bytes of parameters, where the limit is {limit}"
+        );
         let pointers = parameters.read(sizes.len())?.into_iter().zip(sizes);
         let parameters =
             pointers.map(|(pointer, &size)| pointer.read(size)).collect::<Outcome<_>>()?;

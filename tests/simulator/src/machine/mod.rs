@@ -4,6 +4,7 @@ pub mod capture;
 pub mod clock;
 mod control;
 pub mod history;
+mod hook;
 pub mod kernel;
 pub mod memory;
 pub mod stream;
@@ -87,6 +88,7 @@ pub fn enter(
     injected_status: i32,
     body: impl FnOnce(&mut Machine) -> Outcome,
 ) -> Outcome {
+    hook::run_if_due(name);
     let mut machine = lock();
     let injected = machine.begin(name).then(|| {
         let status = machine.injection.status.unwrap_or(injected_status);

@@ -108,21 +108,28 @@ impl Machine {
     pub fn frontier(&mut self, id: Id) -> Outcome<Clock> {
         let stream = self.streams.get(id)?;
         let mut clock = stream.clock.clone();
-        let mut capture = None;
         for (_, other) in self.streams.iter().filter(|(_, other)| other.device == stream.device) {
             if stream.kind == StreamKind::Legacy && other.blocks() {
-                capture = capture.or(other.capture.as_ref().map(|point| point.capture));
                 clock.merge(&other.clock);
             } else if stream.blocks() && other.kind == StreamKind::Legacy {
                 clock.merge(&other.clock);
             }
         }
-        if let Some(capture) = capture {
+        if let Some(capture) = self.capture_blocking(id)? {
             let why = "the legacy stream is used while a blocking stream captures";
             return Err(self.invalidate(capture, CAPTURE_IMPLICIT, why));
         }
         self.host.prune(&mut clock);
         Ok(clock)
+    }
+
+    /// For the legacy stream, a capture on a stream that it would have to wait for.
+    pub fn capture_blocking(&self, id: Id) -> Outcome<Option<Id>> {
+        let stream = self.streams.get(id)?;
+        let mut waited_for = self.streams.iter().filter(|(_, other)| {
+            stream.kind == StreamKind::Legacy && other.device == stream.device && other.blocks()
+        });
+        Ok(waited_for.find_map(|(_, other)| Some(other.capture.as_ref()?.capture)))
     }
 
     /// Gives the next place on a stream to the current call, which cannot be captured.

@@ -5,6 +5,7 @@ mod real;
 
 use std::ffi::c_char;
 
+use crate::config::CONFIG;
 use crate::fault::{Failure, Outcome, fault};
 use crate::ffi::{In, Out};
 use crate::machine::table::{Id, Object};
@@ -74,7 +75,8 @@ fn cubin(compiled: &Compiled) -> Vec<u8> {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvrtcVersion(major: Out<i32>, minor: Out<i32>) -> Status {
-    call("nvrtcVersion", |_| major.set(13).and_then(|()| minor.set(0)))
+    let version = CONFIG.nvrtc_version;
+    call("nvrtcVersion", |_| major.set(version / 1000).and(minor.set(version % 1000 / 10)))
 }
 
 const ARCHITECTURES: [i32; 12] = [75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121];

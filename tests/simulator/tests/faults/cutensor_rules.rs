@@ -179,3 +179,23 @@ fn two_threads_cannot_share_a_handle_in_unmarked_calls() {
         expect_fault(sim, FaultKind::Concurrent, "another thread is in");
     });
 }
+
+#[test]
+fn a_large_permutation_is_a_fault_in_the_releases_that_mishandle_it() {
+    cutensor_simulator::Options::new().cutensor_version(20_401).run(|sim| {
+        let library = Library::new();
+        let plan_copy = |length| {
+            let (tensor, mode) = (library.packed(&[length], "i").0, [0]);
+            let (handle, mode) = (library.handle, mode.as_ptr());
+            let compute = library.compute;
+            library.plan(library.operation(|made| {
+                call!(cutensorCreatePermutation(
+                    handle, made, tensor, mode, IDENTITY, tensor, mode, compute
+                ))
+            })?)
+        };
+        plan_copy((1 << 30) - 1).unwrap();
+        plan_copy(1 << 30).unwrap_err();
+        expect_fault(sim, FaultKind::Argument, "corrupts the heap");
+    });
+}

@@ -141,3 +141,28 @@ fn errors_of_the_compiler_and_of_the_target_come_through() {
         assert_eq!(sim.counters().compilations, 2);
     });
 }
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_driver_must_be_new_enough_for_the_ptx_and_for_its_parameters() {
+    Options::new().nvrtc_version(13_010).run(|sim| {
+        untracked_streams()[0].context().load_module(compile_ptx(SOURCE).unwrap()).unwrap_err();
+        expect_fault(sim, FaultKind::Argument, "NVRTC 13010 on driver 13000");
+    });
+    for (driver, is_taken) in [(12_000, false), (12_010, true)] {
+        Options::new().nvrtc_version(12_000).driver_version(driver).run(|sim| {
+            let [stream, _] = untracked_streams();
+            let source = r#"struct Big { char x[4097]; }; extern "C" __global__ void take(Big) {}"#;
+            let module = stream.context().load_module(compile_ptx(source).unwrap()).unwrap();
+            let (kernel, shape) =
+                (module.load_function("take").unwrap(), LaunchConfig::for_num_elems(1));
+            // SAFETY: the argument has the parameter's size, and the kernel does nothing.
+            let outcome = unsafe { stream.launch_builder(&kernel).arg(&[0u8; 4097]).launch(shape) };
+            assert_eq!(outcome.is_ok(), is_taken);
+            if !is_taken {
+                expect_fault(sim, FaultKind::Argument, "4097 bytes of parameters");
+            }
+            stream.synchronize().unwrap();
+        });
+    }
+}
