@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use cutensor_core::launch::WORKSPACE_ALIGNMENT;
-use cutensor_core::lowering::{Arena, Candidate, Lowering, Occasion, Platform, Slicing, Step};
+use cutensor_core::lowering::{
+    Arena, Candidate, Lowering, Occasion, Phase, Platform, Slicing, Step,
+};
 use cutensor_core::work::Work;
 
 use crate::{Engine, Error, ErrorKind, Explanation, PlanOptions, Result, StepExplanation};
@@ -126,6 +128,12 @@ fn accept<'a, P: Clone>(
     for step in candidate.steps.iter().filter(|step| !step.work.is_empty()) {
         let (plan, bytes) = match planned.entry(&step.work) {
             Entry::Occupied(known) => known.into_mut(),
+            // cuTENSOR has no sum of no terms, and only a range of slices ever runs one.
+            Entry::Vacant(new)
+                if step.occasion.phase == Phase::Idle && platform == Platform::Cuda =>
+            {
+                new.insert(planner(&step.work, &step_options.clone().with_engine(Engine::Nvrtc))?)
+            }
             Entry::Vacant(new) => new.insert(planner(&step.work, &step_options)?),
         }
         .clone();
