@@ -12,6 +12,11 @@ use super::routing::{self, Account};
 use crate::backend::{Backend, Runner, StepPlan};
 use crate::{Explanation, PlanOptions, Result, Scalar};
 
+/// The most runs of steps in one CUDA graph. Each takes memory in the driver, and slices are meant
+/// to save memory.
+#[cfg(feature = "cuda")]
+const MAX_RECORDED_RUNS: usize = 1 << 14;
+
 /// All of a plan but its device.
 pub(crate) struct Schedule {
     pub(super) signature: Signature,
@@ -76,7 +81,10 @@ impl Schedule {
             Ok((plan, bytes))
         })?;
         #[cfg(feature = "cuda")]
-        let is_recordable = route.steps.iter().all(|(step, _)| step.work.blocks().is_none());
+        let is_recordable = route.steps.iter().all(|(step, _)| step.work.blocks().is_none())
+            && (route.steps.iter().map(|(step, _)| route.account.slicing.runs(step.occasion)))
+                .fold(0, usize::saturating_add)
+                <= MAX_RECORDED_RUNS;
         let mut gathered_inputs: Vec<_> =
             route.steps.iter().flat_map(|(step, _)| gathered_inputs(step)).collect();
         gathered_inputs.sort_unstable();
