@@ -1,8 +1,11 @@
 //! Cache files that are replaced atomically, and read back only if whole and for the same key.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::{fs, path};
+
+/// How the name of a file starts while it is being written.
+pub(crate) const UNFINISHED_PREFIX: &str = ".cutensor-unfinished-";
 
 /// What comes before the contents: a checksum of them, their length, and the key.
 fn heading(key: &[u8], contents: &[u8]) -> Vec<u8> {
@@ -16,6 +19,7 @@ pub(crate) fn write(path: &Path, key: &[u8], contents: &[u8]) -> io::Result<()> 
     let path = path::absolute(path)?;
     // A temporary file is private by default, and other users' processes may share the cache.
     let mut file = tempfile::Builder::new()
+        .prefix(UNFINISHED_PREFIX)
         .make_in(path.parent().unwrap_or(&path), |name| fs::File::create_new(name))?;
     file.write_all(&heading(key, contents))?;
     file.write_all(contents)?;
@@ -25,13 +29,18 @@ pub(crate) fn write(path: &Path, key: &[u8], contents: &[u8]) -> io::Result<()> 
 
 /// The contents, or `None` if the file is missing, cut, corrupt or written under another key.
 pub(crate) fn read(path: &Path, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-    let bytes = match fs::read(path) {
+    let mut file = match fs::File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        bytes => bytes?,
+        file => file?,
     };
-    let parts = bytes.split_at_checked(heading(key, &[]).len());
-    let whole = parts.filter(|(found, contents)| *found == heading(key, contents));
-    Ok(whole.map(|(_, contents)| contents.to_vec()))
+    // The key comes first, so that some other file, however large, is not read to its end.
+    let (mut found, mut contents) = (Vec::new(), Vec::new());
+    (&mut file).take(heading(key, &[]).len() as u64).read_to_end(&mut found)?;
+    if !found.ends_with(key) {
+        return Ok(None);
+    }
+    file.read_to_end(&mut contents)?;
+    Ok((found == heading(key, &contents)).then_some(contents))
 }
 
 #[cfg(test)]
@@ -46,6 +55,12 @@ mod tests {
         fs::write(&plain, b"contents").unwrap();
         let [cache, plain] = [cache, plain].map(|path| path.metadata().unwrap().permissions());
         assert_eq!(cache, plain);
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn an_endless_file_is_not_read_to_its_end() {
+        assert_eq!(read(Path::new("/dev/zero"), b"key").unwrap(), None);
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! What all the devices on one CUDA context share.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLockReadGuard, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use cudarc::driver::sys::CUdevice_attribute::{
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
@@ -17,6 +18,7 @@ use crate::error::DriverCall;
 use crate::kernel::ModuleCache;
 use crate::library::Handle;
 use crate::plan::Planned;
+use crate::stream::Unfreed;
 use crate::{Target, driver, installation};
 
 /// How many planned steps a context remembers.
@@ -34,10 +36,14 @@ pub struct Context {
     plans: Mutex<PlanCache>,
     modules: ModuleCache,
     handle: Mutex<Option<Arc<Handle>>>,
+    jit_handle: Mutex<Option<Arc<Handle>>>,
+    unfreed: Unfreed,
     retired: Arc<Retired>,
     cuda: Arc<CudaContext>,
     target: Target,
     name: String,
+    /// Whether [`Self::check_ready`] has passed.
+    is_ready: AtomicBool,
 }
 
 impl Context {
@@ -57,7 +63,7 @@ impl Context {
     /// The one `Context` of this CUDA context, made if there is none.
     ///
     /// # Errors
-    /// If the driver cannot describe the GPU.
+    /// If the driver is too old, or cannot describe the GPU.
     pub fn of(cuda: &Arc<CudaContext>) -> Result<Arc<Self>> {
         let address = cuda.cu_ctx().addr();
         let mut contexts = CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner);
@@ -72,6 +78,7 @@ impl Context {
     }
 
     fn new(cuda: &Arc<CudaContext>) -> Result<Self> {
+        installation::check_driver()?;
         let device = cuda.cu_device();
         let attribute = |attribute| {
             // SAFETY: the device is that of a live context.
@@ -85,6 +92,8 @@ impl Context {
             plans: Mutex::new(BoundedCache::new(CACHED_PLANS)),
             modules: ModuleCache::default(),
             handle: Mutex::default(),
+            jit_handle: Mutex::default(),
+            unfreed: Unfreed::default(),
             retired: Retired::new(cuda.clone()),
             cuda: cuda.clone(),
             target: Target::new(
@@ -92,6 +101,7 @@ impl Context {
                 multiprocessors.unsigned_abs(),
             ),
             name: result::device::get_name(device).named("cuDeviceGetName")?,
+            is_ready: AtomicBool::new(false),
         })
     }
 
@@ -130,16 +140,23 @@ impl Context {
     /// Checks that every valid operation can run here, loading cuTENSOR and NVRTC.
     ///
     /// # Errors
-    /// If the architecture is too old, or a library is missing or too new for the driver.
+    /// If the architecture is too old, or a library is missing, is too new for the driver, or does
+    /// not work on this GPU.
     pub fn check_ready(&self) -> Result<()> {
+        if self.is_ready.load(Ordering::Relaxed) {
+            return Ok(());
+        }
         let (name, found, oldest) =
             (&self.name, self.target.architecture(), Target::OLDEST_ARCHITECTURE);
         if found < oldest {
             let message = format!("{name} is sm_{found}, and sm_{oldest} or newer is needed");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        installation::runnable_cutensor()?;
-        installation::runnable_compiler()?;
+        // cuTENSOR looks at the GPU when it makes a handle. This one is not kept, so that a
+        // subscriber to the log can still be installed before the first plan.
+        Handle::new(self)?;
+        installation::runnable_compiler()?.nearest_architecture(found)?;
+        self.is_ready.store(true, Ordering::Relaxed);
         Ok(())
     }
 
@@ -149,7 +166,16 @@ impl Context {
 
     /// The cuTENSOR handle, made on first need.
     pub(crate) fn handle(&self) -> Result<Arc<Handle>> {
-        match &mut *self.handle.lock().unwrap_or_else(PoisonError::into_inner) {
+        self.handle_in(&self.handle)
+    }
+
+    /// A second handle, on which nothing is executed, so that compiling holds up no launch.
+    pub(crate) fn jit_handle(&self) -> Result<Arc<Handle>> {
+        self.handle_in(&self.jit_handle)
+    }
+
+    fn handle_in(&self, slot: &Mutex<Option<Arc<Handle>>>) -> Result<Arc<Handle>> {
+        match &mut *slot.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(handle) => Ok(handle.clone()),
             vacant => Ok(vacant.insert(Arc::new(Handle::new(self)?)).clone()),
         }
@@ -159,17 +185,16 @@ impl Context {
         &self.modules
     }
 
+    pub(crate) fn unfreed(&self) -> &Unfreed {
+        &self.unfreed
+    }
+
     /// Wraps an object that launches use, so that it outlives them. This may synchronise the
     /// context to destroy older ones, so call it on cold paths only, and with no lock held that
     /// their destructors take.
     pub(crate) fn defer<T: Send + 'static>(&self, object: T) -> Deferred<T> {
         self.retired.collect_if_due();
         self.retired.defer(object)
-    }
-
-    /// Keeps [`Self::defer`] from synchronising the context, which would spoil a capture.
-    pub(crate) fn postpone_destruction(&self) -> RwLockReadGuard<'_, ()> {
-        self.retired.postpone()
     }
 }
 

@@ -5,10 +5,11 @@
 
 use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, TryLockError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::{CudaContext, result};
 
+use crate::captures::Disturbance;
 use crate::driver;
 
 /// How many dropped objects are worth a synchronisation.
@@ -17,39 +18,29 @@ const BATCH: usize = 256;
 /// The objects of one context that wait to be destroyed.
 pub(crate) struct Retired {
     objects: Mutex<Vec<Box<dyn Send>>>,
-    /// Shared by captures, and exclusive to a collection.
-    gate: RwLock<()>,
     cuda: Arc<CudaContext>,
 }
 
 impl Retired {
     pub(crate) fn new(cuda: Arc<CudaContext>) -> Arc<Self> {
-        Arc::new(Self { objects: Mutex::default(), gate: RwLock::default(), cuda })
+        Arc::new(Self { objects: Mutex::default(), cuda })
     }
 
     pub(crate) fn defer<T: Send + 'static>(self: &Arc<Self>, object: T) -> Deferred<T> {
         Deferred { object: ManuallyDrop::new(object), retired: self.clone() }
     }
 
-    /// Waits for a collection that is under way, and lets none begin while the guard lives.
-    pub(crate) fn postpone(&self) -> RwLockReadGuard<'_, ()> {
-        self.gate.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Destroys the objects if there are many. If that is postponed or the driver fails, they wait
+    /// Destroys the objects if there are many. During a capture, or if the driver fails, they wait
     /// for the next time.
     pub(crate) fn collect_if_due(&self) {
-        // Blocking could deadlock: a capture may be waiting for a lock that the caller holds.
-        let _gate = match self.gate.try_write() {
-            Err(TryLockError::WouldBlock) => return,
-            held => held,
-        };
-        let batch = {
+        let (_disturbance, batch) = {
             let mut objects = self.objects.lock().unwrap_or_else(PoisonError::into_inner);
             if objects.len() < BATCH {
                 return;
             }
-            mem::take(&mut *objects)
+            // Waiting could deadlock: a capture may need a lock that the caller holds.
+            let Some(disturbance) = Disturbance::try_begin() else { return };
+            (disturbance, mem::take(&mut *objects))
         };
         if !self.wait_until_idle() {
             self.objects.lock().unwrap_or_else(PoisonError::into_inner).extend(batch);

@@ -1,20 +1,31 @@
 //! NVIDIA's libraries: each is loaded once for the process, when it is first needed.
 
-use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use cudarc::driver::CudaContext;
 use cutensor_core::{Error, ErrorKind, Result};
-use cutensor_sys::search::{self, Component, Location, SharedLibrary};
+use cutensor_sys::search::{self, Component, Location, SharedLibrary, driver_version};
 use cutensor_sys::{Cutensor, LoadError};
 
 use crate::error::DriverCall;
 use crate::kernel::Compiler;
 
+/// The first driver that has every function called here. cudarc panics on one that is missing.
+const OLDEST_DRIVER: (u32, u32) = (11, 4);
+
 /// The driver. Call this before cudarc, which panics where there is none.
 pub(crate) fn driver() -> Result<&'static SharedLibrary> {
     static LOADED: OnceLock<Result<SharedLibrary>> = OnceLock::new();
     load_once(&LOADED, &search::DRIVER)
+}
+
+pub(crate) fn check_driver() -> Result<()> {
+    let Some(found) = driver_version().filter(|&found| found < OLDEST_DRIVER) else {
+        return Ok(());
+    };
+    let (found, oldest) = (dotted(found), dotted(OLDEST_DRIVER));
+    let message = format!("the driver runs only CUDA {found}: update it to {oldest} or newer");
+    Err(Error::new(ErrorKind::LibraryMissing, message))
 }
 
 /// NVRTC, with its builtins.
@@ -32,7 +43,7 @@ pub(crate) fn runnable_cutensor() -> Result<&'static Cutensor> {
     let library = cutensor()?;
     // SAFETY: the function takes nothing and needs no GPU.
     if let Ok(runtime) = unsafe { library.cutensorGetCudartVersion() } {
-        check_driver_runs("cuTENSOR", library.location(), (runtime / 1000) as u32)?;
+        check_driver_runs(&search::CUTENSOR, library.location(), (runtime / 1000) as u32)?;
     }
     Ok(library)
 }
@@ -40,18 +51,19 @@ pub(crate) fn runnable_cutensor() -> Result<&'static Cutensor> {
 /// NVRTC, unless the driver is too old to load what it compiles.
 pub(crate) fn runnable_compiler() -> Result<Compiler> {
     let compiler = Compiler::load()?;
-    check_driver_runs("NVRTC", nvrtc()?.location(), compiler.version().0)?;
+    check_driver_runs(&search::NVRTC, nvrtc()?.location(), compiler.version().0)?;
     Ok(compiler)
 }
 
 /// A driver runs every release of its own major version of CUDA, and of earlier ones.
-fn check_driver_runs(name: &str, location: &Location, needed: u32) -> Result<()> {
+fn check_driver_runs(component: &Component, location: &Location, needed: u32) -> Result<()> {
     let Some((major, minor)) = driver_version().filter(|&(major, _)| major < needed) else {
         return Ok(());
     };
+    let (name, command) = (component.name(), component.install_command());
     let message = format!(
         "{name} at {location} is for CUDA {needed}, and the driver runs only CUDA {major}.{minor}: \
-         update the driver, or replace {name} with its build for CUDA {major}"
+         update the driver, or replace {name} with its build for CUDA {major} (`{command}`)"
     );
     Err(Error::new(ErrorKind::LibraryMissing, message))
 }
@@ -120,16 +132,6 @@ impl Installation {
             nvrtc: nvrtc().map(|library| found(library.location(), nvrtc_version())),
         }
     }
-}
-
-/// The newest CUDA that the driver runs, if it tells.
-pub(crate) fn driver_version() -> Option<(u32, u32)> {
-    type GetVersion = unsafe extern "C" fn(*mut c_int) -> c_int;
-    let (driver, mut version) = (driver().ok()?, 0);
-    // SAFETY: this is the signature in cuda.h, and the function works before `cuInit`.
-    let status = unsafe { driver.symbol::<GetVersion>("cuDriverGetVersion")?(&mut version) };
-    let version = version.unsigned_abs();
-    (status == 0).then_some((version / 1000, version % 1000 / 10))
 }
 
 fn nvrtc_version() -> Option<String> {

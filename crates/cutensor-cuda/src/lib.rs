@@ -2,6 +2,7 @@
 //!
 //! This is an implementation crate with no stable interface. Depend on `cutensor` instead.
 
+mod captures;
 mod checked_file;
 pub mod codegen;
 mod context;

@@ -28,7 +28,7 @@ bitflags::bitflags! {
         const BLOCK_SPARSE = 1 << 9;
         /// Block-sparse tensors of up to 32 modes.
         const WIDE_BLOCK_SPARSE = 1 << 10;
-        /// Block-sparse results can be asked to repeat bit for bit, though a release may decline.
+        /// Block-sparse results can be asked to repeat bit for bit.
         const REPRODUCIBLE_BLOCK_SPARSE = 1 << 11;
     }
 }
@@ -38,17 +38,17 @@ const REQUIREMENTS: [(Capabilities, u32, Version); 12] = [
     (Capabilities::CUTENSOR, Target::OLDEST_ARCHITECTURE, Version::new(2, 0, 0)),
     (Capabilities::BF16, 80, Version::new(2, 0, 0)),
     (Capabilities::TF32, 80, Version::new(2, 0, 0)),
-    // 2.3.1 exports this descriptor, but lists it for no operation.
+    // No operation lists this before 2.6, though 2.3 exports it. A refusal leads to `F32`.
     (Capabilities::BF16X9, 90, Version::new(2, 4, 0)),
     (Capabilities::F16X4, 100, Version::new(2, 5, 0)),
-    (Capabilities::F64_EMULATED, 90, Version::new(2, 9, 0)),
+    // Earlier releases keep a fixed number of bits, and do not promise double precision.
+    (Capabilities::F64_EMULATED, 90, Version::new(2, 6, 0)),
     (Capabilities::JIT, 80, Version::new(2, 0, 0)),
-    (Capabilities::TRINARY_CONTRACTION, Target::OLDEST_ARCHITECTURE, Version::new(2, 3, 0)),
+    (Capabilities::TRINARY_CONTRACTION, Target::OLDEST_ARCHITECTURE, Version::new(2, 2, 0)),
     (Capabilities::WIDE_BATCH_STRIDES, Target::OLDEST_ARCHITECTURE, Version::new(2, 4, 0)),
     (Capabilities::BLOCK_SPARSE, Target::OLDEST_ARCHITECTURE, Version::new(2, 3, 0)),
-    (Capabilities::WIDE_BLOCK_SPARSE, Target::OLDEST_ARCHITECTURE, Version::new(2, 9, 0)),
-    // 2.3.1 lacks the attribute and 2.9.0 has it, so the releases between are asked.
-    (Capabilities::REPRODUCIBLE_BLOCK_SPARSE, Target::OLDEST_ARCHITECTURE, Version::new(2, 4, 0)),
+    (Capabilities::WIDE_BLOCK_SPARSE, Target::OLDEST_ARCHITECTURE, Version::new(2, 7, 0)),
+    (Capabilities::REPRODUCIBLE_BLOCK_SPARSE, Target::OLDEST_ARCHITECTURE, Version::new(2, 7, 0)),
 ];
 
 /// A GPU and a release of cuTENSOR, as plain data, so that routing needs neither.

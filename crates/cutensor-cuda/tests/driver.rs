@@ -9,7 +9,7 @@ use cutensor_core::{
     TensorDescriptor,
 };
 use cutensor_cuda::Context;
-use cutensor_cuda::stream::{Allocation, Recording, Stream};
+use cutensor_cuda::stream::{Allocation, Reading, Recording, Stream};
 use cutensor_simulator::{Options, run};
 
 const PARKED: DriverError = DriverError(sys::CUresult::CUDA_ERROR_INVALID_HANDLE);
@@ -42,7 +42,7 @@ fn plans_discarded_on_another_thread_wait_for_a_capture_to_end() {
             thread::scope(|scope| drop(scope.spawn(|| (2..1400).for_each(plan))));
             Ok(())
         });
-        recording.unwrap();
+        assert!(recording.unwrap().is_some());
         assert_eq!(simulator.calls("cutensorDestroyPlan"), 0);
         plan(1400);
         assert!(simulator.calls("cutensorDestroyPlan") > 0);
@@ -94,6 +94,20 @@ fn memory_is_freed_on_its_own_gpu_whatever_is_parked() {
 }
 
 #[test]
+fn a_turn_keeps_alive_the_streams_that_it_has_joined() {
+    run(|simulator| {
+        let ours = Stream::open(0).unwrap();
+        let home = Stream::new(&ours.cuda().context().new_stream().unwrap()).unwrap();
+        let memory = Allocation::zeroed(&home, 4).unwrap();
+        let mut queue = ours.begin().unwrap();
+        queue.read(&Reading::owned(&memory)).unwrap();
+        drop((memory, home));
+        queue.finish().unwrap();
+        assert_eq!(simulator.calls("cuStreamDestroy_v2"), 1);
+    });
+}
+
+#[test]
 fn a_copy_that_fails_is_still_waited_for() {
     run(|simulator| {
         let stream = Stream::open(0).unwrap();
@@ -120,6 +134,7 @@ fn libraries_too_new_for_the_driver_are_named() {
             assert_eq!(error.kind(), ErrorKind::LibraryMissing, "{error}");
             let advice = format!("replace {name} with its build for CUDA 12");
             assert!(error.to_string().contains(&advice), "{error}");
+            assert!(error.to_string().contains("-cu12`"), "{error}");
         }
     });
 }

@@ -9,7 +9,7 @@ use cutensor::{
     DType, Device, ErrorKind, OperationDescriptor, Plan, Result, Scalar, Tensor, TensorDescriptor,
     einsum,
 };
-use cutensor_simulator::{Options, run};
+use cutensor_simulator::{FaultKind, Options, run};
 
 const MATRIX: [f32; 4] = [1., 2., 3., 4.];
 const SQUARED: [f32; 4] = [7., 10., 15., 22.];
@@ -67,6 +67,40 @@ fn cudarcs_own_calls_on_a_third_stream_are_ordered_against_ours() {
         square(&plan, &matrix, &mut result).unwrap();
         third.memset_zeros(&mut matrix).unwrap();
         assert_eq!(third.clone_dtoh(&result).unwrap(), SQUARED);
+    });
+}
+
+#[test]
+fn a_read_of_ours_does_not_hide_an_earlier_one_from_cudarc() {
+    run(|_| {
+        let [home, ours, third] = streams();
+        for stream in [&home, &ours] {
+            let plan = power_plan(&gpu::device(stream).unwrap(), "ij,jk");
+            let matrix = home.clone_htod(&MATRIX).unwrap();
+            let mut result = home.alloc_zeros(4).unwrap();
+            let copy = third.clone_dtod(&matrix).unwrap();
+            square(&plan, &matrix, &mut result).unwrap();
+            drop(matrix);
+            assert_eq!(third.clone_dtoh(&copy).unwrap(), MATRIX);
+        }
+    });
+}
+
+#[test]
+fn forgetting_views_and_replays_frees_nothing_early() {
+    run(|simulator| {
+        let [home, ours] = streams();
+        let mut replay = power_plan(&gpu::device(&ours).unwrap(), "ij,jk").replay();
+        let (matrix, mut result) =
+            (home.clone_htod(&MATRIX).unwrap(), home.alloc_zeros::<f32>(4).unwrap());
+        let inputs = vec![gpu::view(&matrix, &layout(), 0).unwrap().into(); 2];
+        let mut outputs = [gpu::view_mut(&mut result, &layout(), 0).unwrap()];
+        (0..3).for_each(|_| replay.execute(&inputs, &mut outputs, &[Scalar::ONE]).unwrap());
+        std::mem::forget((inputs, outputs, replay));
+        drop((matrix, result));
+        simulator.report_leaks();
+        let faults = simulator.take_faults();
+        assert!(!faults.is_empty() && faults.iter().all(|fault| fault.kind == FaultKind::Leak));
     });
 }
 
@@ -285,5 +319,12 @@ fn auto_takes_a_gpu_only_if_everything_works() {
     falls_back(Options::new().without_nvrtc(), "NVRTC");
     falls_back(Options::new().architecture(70), "sm_70");
     falls_back(Options::new().devices(0), "NO_DEVICE");
-    run(|_| assert!(Device::auto().is_cuda()));
+    falls_back(Options::new().driver_version(11_020), "update it to 11.4");
+    // NVRTC does not know this GPU, and the driver would not take its PTX for an older one.
+    falls_back(Options::new().architecture(130).nvrtc_version(13_010), "cannot build for sm_130");
+    run(|simulator| {
+        simulator.fail_named("cutensorCreate", 1);
+        assert!(Device::auto().why_not_cuda().unwrap().to_string().contains("cutensorCreate"));
+        assert!(Device::auto().is_cuda());
+    });
 }

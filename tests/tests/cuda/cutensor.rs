@@ -30,7 +30,7 @@ pub fn matrix_product(dtype: DType) -> Case {
 }
 
 /// The same elements, `offset` elements into their buffer.
-fn shifted(original: &Array, offset: usize) -> Array {
+pub fn shifted(original: &Array, offset: usize) -> Array {
     let mut shifted = original.window(&original.extents, &original.strides, offset);
     shifted.bytes.splice(..0, vec![0; offset * original.dtype.size()]);
     shifted

@@ -27,7 +27,9 @@ fn a_missing_compiler_is_named_with_the_command_that_installs_it() {
 mod nvrtc {
     use std::fs;
 
-    use cutensor::DType::F32;
+    use cutensor::DType::{Bool, F32};
+    use cutensor::cudarc_0_19::{self, cudarc::driver::CudaContext};
+    use cutensor::{Tensor, einsum};
     use cutensor_tests::{Array, Loaded, check};
 
     use super::*;
@@ -44,6 +46,52 @@ mod nvrtc {
                 (simulator.counters().compilations, simulator.calls("cuModuleLoadData")),
                 (1, 1)
             );
+        });
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn a_gpu_newer_than_the_compiler_is_given_ptx() {
+        Options::new().architecture(130).run(|simulator| {
+            let folder = tempfile::tempdir().unwrap();
+            for _ in 0..2 {
+                let device = cutensor::Device::auto();
+                check(&square(9), &device, &forced().with_kernel_cache_dir(folder.path()));
+            }
+            let counters = simulator.counters();
+            assert_eq!((counters.compilations, counters.kernel_launches), (1, 2));
+        });
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn a_cubin_runs_on_an_older_driver_of_its_major_version() {
+        Options::new().nvrtc_version(13_010).run(|_| drop(check(&square(9), &gpu(), &forced())));
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn a_module_outlives_a_launch_on_a_stream_that_is_gone() {
+        cutensor_simulator::run(|simulator| {
+            let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+            let (device, case) = (cudarc_0_19::device(&stream).unwrap(), square(9));
+            let plan = device.plan(&case.descriptor().unwrap()).unwrap();
+            Loaded::new(&case, &device).unwrap().execute(&plan).unwrap();
+            drop((stream, device, plan));
+            assert_eq!(simulator.calls("cuModuleUnload"), 1);
+        });
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn any_byte_of_a_bool_loads_as_true_and_is_stored_as_one() {
+        cutensor_simulator::run(|_| {
+            let mut flags = Tensor::zeros(&gpu(), &[3], Bool).unwrap();
+            flags.write_bytes(0, &[0, 2, 255]).unwrap();
+            assert_eq!(flags.to_vec::<bool>().unwrap(), [false, true, true]);
+            let mut stored = [9; 3];
+            einsum("i->i", [&flags]).unwrap().read_bytes(0, &mut stored).unwrap();
+            assert_eq!(stored, [0, 1, 1]);
         });
     }
 

@@ -3,7 +3,9 @@
 use std::fs;
 
 use cutensor::DType::F32;
-use cutensor::{Algorithm, Engine, ErrorKind, PlanOptions, ReductionOp, WorkspacePreference};
+use cutensor::{
+    Algorithm, ComputeType, Engine, ErrorKind, PlanOptions, ReductionOp, WorkspacePreference,
+};
 use cutensor_simulator::Options;
 use cutensor_tests::{Case, Formula, Loaded, check};
 
@@ -63,7 +65,7 @@ fn jit_is_asked_for_on_contractions_from_sm_80() {
             check(&case, &gpu(), &PlanOptions::new().with_jit(true));
             assert_eq!(
                 (simulator.counters().plans_built, simulator.last_preference()[JIT]),
-                (1, jit)
+                (1 + jit as u64, jit)
             );
         });
     }
@@ -141,6 +143,30 @@ fn cache_files_load_only_when_whole_and_of_their_own_kind() {
             assert!(!device.load_plan_cache(&plans).unwrap());
         }
         assert_eq!(simulator.calls("cutensorHandleReadPlanCacheFromFile"), 1, "it saw a bad file");
+    });
+}
+
+#[test]
+fn a_loaded_plan_cache_reaches_operations_that_were_planned_before() {
+    cutensor_simulator::run(|simulator| {
+        let (device, file) = (gpu(), tempfile::NamedTempFile::new().unwrap());
+        let operation = matrix_product(F32).descriptor().unwrap();
+        device.plan(&operation).unwrap();
+        device.save_plan_cache(&file).unwrap();
+        assert!(device.load_plan_cache(&file).unwrap());
+        device.plan(&operation).unwrap();
+        assert_eq!(simulator.counters().plans_built, 2);
+    });
+}
+
+#[test]
+fn a_refused_compute_type_gives_way_to_ieee_arithmetic_on_cutensor() {
+    // This release exports the descriptor, and lists it for no operation.
+    Options::new().cutensor_version(20_401).without_nvrtc().run(|_| {
+        let case = Case { compute: ComputeType::BF16x9, ..matrix_product(F32) };
+        check(&case, &gpu(), &PlanOptions::new());
+        let explanation = gpu().plan(&case.descriptor().unwrap()).unwrap().explain();
+        assert!(explanation.to_string().contains("BF16x9 is not available"), "{explanation}");
     });
 }
 

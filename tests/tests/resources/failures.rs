@@ -105,6 +105,15 @@ fn cutensor_work_recovers_and_leaks_nothing() {
 }
 
 #[test]
+fn so_does_work_on_a_device_with_no_memory_pools() {
+    Options::new().without_memory_pools().run(|sim| {
+        let chain = &library_cases()[5];
+        fail_throughout(sim, chain);
+        fail_across_streams(sim, chain);
+    });
+}
+
+#[test]
 fn cutensor_work_stays_ordered_with_other_streams() {
     run(|sim| library_cases().iter().for_each(|case| fail_across_streams(sim, case)));
 }

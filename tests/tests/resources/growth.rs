@@ -1,7 +1,9 @@
 //! Memory stays level however long a program runs.
 
 use cutensor::DType::{ComplexF64, F32, F64, I32};
-use cutensor::{Device, PlanOptions, Tensor, einsum};
+use cutensor::{
+    Device, OperationDescriptor, PlanOptions, Scalar, Tensor, TensorDescriptor, cudarc_0_19, einsum,
+};
 use cutensor_simulator::{Options, Simulator, run};
 use cutensor_tests::{Array, Case, Loaded, check};
 
@@ -67,6 +69,25 @@ fn ten_thousand_shapes_share_a_few_nvrtc_kernels() {
             assert_eq!(einsum("ijkl->ijkl", [&tensor]).unwrap().extents(), extents);
         });
         assert!(sim.counters().compilations <= 8, "{:?}", sim.counters());
+    });
+}
+
+#[test]
+fn ten_thousand_shapes_tuned_and_replayed() {
+    Options::new().without_nvrtc().run(|sim| {
+        let device = Device::cuda(0).unwrap();
+        let options = PlanOptions::new().with_autotuning(1);
+        let mut y = Tensor::zeros(&device, &[2], F32).unwrap();
+        let buffer = cudarc_0_19::stream(&device).unwrap().alloc_zeros::<f32>(10_002).unwrap();
+        stays_level(Some(sim), |index| {
+            let ends = TensorDescriptor::strided(&[2], &[1 + index as isize], F32).unwrap();
+            let copy = OperationDescriptor::einsum("i->i", std::slice::from_ref(&ends)).unwrap();
+            let mut replay = device.plan_with(&copy, &options).unwrap().replay();
+            let inputs = [cudarc_0_19::view(&buffer, &ends, index % 2).unwrap().into()];
+            let mut outputs = [y.view_mut()];
+            (0..3).for_each(|_| replay.execute(&inputs, &mut outputs, &[Scalar::ONE]).unwrap());
+        });
+        assert_eq!(sim.counters().graph_launches, 10_000);
     });
 }
 

@@ -1,6 +1,8 @@
 //! Threads, streams and devices that share plans.
 
+use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use cutensor::cudarc_0_19::{self, cudarc::driver::CudaContext};
 use cutensor::{DType, Device, ErrorKind, Plan, Tensor, einsum};
@@ -41,6 +43,29 @@ fn share_over_two_streams(cases: &[Case], rounds: usize) {
 #[test]
 fn eight_threads_share_cutensor_plans() {
     run(|_| share_over_two_streams(&library_cases(), 40));
+}
+
+#[test]
+fn planning_stays_out_of_the_handle_during_an_execution() {
+    run(|simulator| {
+        let (device, cases) = (Device::cuda(0).unwrap(), library_cases());
+        let plan = device.plan(&cases[0].descriptor().unwrap()).unwrap();
+        let mut loaded = Loaded::new(&cases[0], &device).unwrap();
+        let other = cases[1].descriptor().unwrap();
+        let [(start, started), (end, ended)] = [(); 2].map(|()| mpsc::channel());
+        // The other thread is given time to go wrong. If it is right, it is still waiting after it.
+        simulator.during("cutensorContract", 1, move || {
+            start.send(()).unwrap();
+            assert!(ended.recv_timeout(Duration::from_millis(300)).is_err());
+        });
+        let planner = thread::spawn(move || {
+            started.recv().unwrap();
+            device.plan(&other).unwrap();
+            let _ = end.send(());
+        });
+        loaded.execute(&plan).unwrap();
+        planner.join().unwrap();
+    });
 }
 
 #[test]

@@ -4,13 +4,14 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
 
 use cutensor_core::{Error, ErrorKind, Result};
-use cutensor_sys::search::SharedLibrary;
+use cutensor_sys::search::{SharedLibrary, driver_version};
 
 use crate::installation;
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
 type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+type GetNumbers = unsafe extern "C" fn(*mut c_int) -> c_int;
 type Create = unsafe extern "C" fn(
     *mut Program,
     *const c_char,
@@ -27,6 +28,8 @@ type Destroy = unsafe extern "C" fn(*mut Program) -> c_int;
 const OUT_OF_MEMORY: c_int = 1;
 /// What NVRTC answers for an architecture that it does not know.
 const INVALID_OPTION: c_int = 5;
+/// What NVRTC answers if it cannot load its builtins.
+const BUILTIN_OPERATION_FAILURE: c_int = 7;
 /// The first release with a cache of its own, which opens the driver.
 const HAS_OWN_CACHE: (u32, u32) = (12, 9);
 
@@ -68,6 +71,41 @@ impl Compiler {
     /// The major and minor version.
     pub fn version(&self) -> (u32, u32) {
         self.version
+    }
+
+    /// The architecture to build for on a GPU of `architecture`: that itself if NVRTC knows it, or
+    /// else the newest earlier one, whose PTX the driver compiles. A driver takes no PTX from a
+    /// release newer than itself.
+    pub(crate) fn nearest_architecture(&self, architecture: u32) -> Result<u32> {
+        let takes_ptx = || driver_version().is_none_or(|driver| driver >= self.version);
+        let nearest = self.architectures()?.filter(|&known| known <= architecture).max();
+        nearest.filter(|&nearest| nearest == architecture || takes_ptx()).ok_or_else(|| {
+            let ((major, minor), location) = (self.version, self.library.location());
+            let message = format!(
+                "NVRTC {major}.{minor} at {location} cannot build for sm_{architecture}: install a \
+                 release that knows this GPU"
+            );
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    }
+
+    fn architectures(&self) -> Result<impl Iterator<Item = u32>> {
+        let get = |name, numbers: &mut [c_int]| {
+            // SAFETY: the type is the function's, and each call below has room for its answer.
+            check(unsafe { self.function::<GetNumbers>(name)?(numbers.as_mut_ptr()) }, name, "")
+        };
+        let mut count = [0];
+        get("nvrtcGetNumSupportedArchs", &mut count)?;
+        let mut architectures = vec![0; count[0].unsigned_abs() as usize];
+        get("nvrtcGetSupportedArchs", &mut architectures)?;
+        Ok(architectures.into_iter().map(c_int::unsigned_abs))
+    }
+
+    /// What the driver loads to run `source` on a GPU of `architecture`: a cubin, or terminated PTX.
+    pub(super) fn image(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
+        let nearest = self.nearest_architecture(architecture)?;
+        let Compiled { cubin, ptx, .. } = self.compile(source, nearest, &[])?;
+        Ok(if nearest == architecture { cubin } else { c_string(&ptx)?.into_bytes_with_nul() })
     }
 
     /// Builds `source` for `sm_<architecture>`, with any further `options`.
@@ -144,6 +182,7 @@ fn check(status: c_int, call: &str, log: &str) -> Result<()> {
         0 => return Ok(()),
         OUT_OF_MEMORY => ErrorKind::OutOfMemory,
         INVALID_OPTION => ErrorKind::Unsupported,
+        BUILTIN_OPERATION_FAILURE => ErrorKind::LibraryMissing,
         _ => ErrorKind::Device,
     };
     Err(Error::new(

@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cudarc::driver::sys::CUstream;
 use cutensor_core::launch::Launch;
 use cutensor_core::{Error, ErrorKind, PlanOptions, Result};
+use cutensor_sys::search::driver_version;
 
 pub use compiler::{Compiled, Compiler};
 pub(crate) use module::ModuleCache;
 
+use crate::Context;
 use crate::codegen::{Arguments, Kernels};
 use crate::deferred::Deferred;
-use crate::{Context, installation};
 use module::Module;
 
 /// The first CUDA whose kernels take more than [`SMALL_PARAMETER_BYTES`] of arguments.
@@ -66,7 +67,7 @@ fn check_parameter(bytes: usize) -> Result<()> {
         return Ok(());
     }
     let compiler = Compiler::load()?.version();
-    if installation::driver_version().unwrap_or(compiler).min(compiler) >= HAS_LARGE_PARAMETERS {
+    if driver_version().unwrap_or(compiler).min(compiler) >= HAS_LARGE_PARAMETERS {
         return Ok(());
     }
     let (major, minor) = HAS_LARGE_PARAMETERS;

@@ -19,7 +19,7 @@ use crate::{Context, installation};
 /// The modules that a context keeps when no plan uses them.
 const CAPACITY: usize = 512;
 
-/// A cubin in the current context. Dropping it unloads it at once, so it is kept [`Deferred`].
+/// Code in the current context. Dropping it unloads it at once, so it is kept [`Deferred`].
 pub(super) struct Module {
     module: CUmodule,
     function: CUfunction,
@@ -31,9 +31,9 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    fn load(cubin: &[u8]) -> Result<Self> {
+    fn load(image: &[u8]) -> Result<Self> {
         // SAFETY: the bytes are a whole image, from NVRTC or from a file that matched its checksum.
-        let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
+        let module = unsafe { result::module::load_data(image.as_ptr().cast()) };
         let mut loaded =
             Self { module: module.named("cuModuleLoadData")?, function: ptr::null_mut() };
         let name = CString::new(Kernel::ENTRY).expect("the name has no NUL");
@@ -101,27 +101,27 @@ impl ModuleCache {
             return Ok(module.clone());
         }
         // A folder gets its file even if the module is in memory, for the next process.
-        let cubin = cubin(source, context.target().architecture(), folder)?;
+        let image = image(source, context.target().architecture(), folder)?;
         if let Some(module) = cached {
             return Ok(module);
         }
         context.bind()?;
-        let module = Arc::new(context.defer(Module::load(&cubin)?));
+        let module = Arc::new(context.defer(Module::load(&image)?));
         self.lock().insert(source.clone(), module.clone());
         Ok(module)
     }
 }
 
-fn cubin(source: &str, architecture: u32, folder: Option<&Path>) -> Result<Vec<u8>> {
+fn image(source: &str, architecture: u32, folder: Option<&Path>) -> Result<Vec<u8>> {
     let compiler = installation::runnable_compiler()?;
     let file =
         folder.map(|folder| CacheFile::new(folder, source, architecture, compiler.version()));
-    if let Some(cubin) = file.as_ref().and_then(CacheFile::read) {
-        return Ok(cubin);
+    if let Some(image) = file.as_ref().and_then(CacheFile::read) {
+        return Ok(image);
     }
-    let cubin = compiler.compile(source, architecture, &[])?.cubin;
+    let image = compiler.image(source, architecture)?;
     if let Some(file) = file {
-        file.write(&cubin)?;
+        file.write(&image)?;
     }
-    Ok(cubin)
+    Ok(image)
 }

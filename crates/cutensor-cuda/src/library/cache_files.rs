@@ -11,6 +11,7 @@ use cutensor_sys::{Cutensor, cutensorHandle_t, cutensorStatus_t as Status};
 use tempfile::NamedTempFile;
 
 use super::handle::{Outcome, check};
+use crate::captures::Disturbance;
 use crate::{Context, checked_file};
 
 const PLANS: &str = "cuTENSOR plan cache";
@@ -47,7 +48,7 @@ impl Context {
     /// If cuTENSOR does not load or fails, or the file is there but cannot be read.
     pub fn read_plan_cache(&self, path: &Path) -> Result<bool> {
         // SAFETY: the name is a terminated string, and the handle is locked while it is resized.
-        self.read_cache(path, PLANS, |library, handle, name| unsafe {
+        let is_loaded = self.read_cache(path, PLANS, |library, handle, name| unsafe {
             let mut entries = 0;
             let status = library.cutensorHandleReadPlanCacheFromFile(handle, name, &mut entries)?;
             if status != Status::CUTENSOR_STATUS_INSUFFICIENT_WORKSPACE {
@@ -59,7 +60,12 @@ impl Context {
                 }
                 failure => Ok(failure),
             }
-        })
+        })?;
+        if is_loaded {
+            // A step that is remembered would never ask the library again.
+            self.plans().clear();
+        }
+        Ok(is_loaded)
     }
 
     /// Adds saved JIT kernels, which are run as code on the GPU, to those that cuTENSOR has.
@@ -68,6 +74,7 @@ impl Context {
     /// # Errors
     /// If cuTENSOR does not load or fails, or the file is there but cannot be read.
     pub fn read_kernel_cache(&self, path: &Path) -> Result<bool> {
+        let _disturbance = Disturbance::begin("loading JIT kernels")?;
         // SAFETY: the name is a terminated string.
         self.read_cache(path, KERNELS, |library, handle, name| unsafe {
             library.cutensorReadKernelCacheFromFile(handle, name)

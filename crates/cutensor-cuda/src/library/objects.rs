@@ -188,7 +188,9 @@ pub(super) fn compute_descriptor(
         ComputeType::F16x4 => library.CUTENSOR_COMPUTE_DESC_4X16F(),
         ComputeType::F32 => library.CUTENSOR_COMPUTE_DESC_32F(),
         ComputeType::F64 => library.CUTENSOR_COMPUTE_DESC_64F(),
-        ComputeType::F64Emulated => library.CUTENSOR_COMPUTE_DESC_64F_FIXEDPOINT_EMULATED(),
+        ComputeType::F64Emulated => (library.CUTENSOR_COMPUTE_DESC_64F_FIXEDPOINT_EMULATED())
+            // Its name before 2.9.
+            .or_else(|_| library.CUTENSOR_COMPUTE_DESC_8XINT8()),
         other => return Err(unsupported(format!("no compute descriptor for {other:?}"))),
     };
     descriptor.map_err(|missing| Error::new(ErrorKind::LibraryMissing, missing))

@@ -2,11 +2,13 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
 use cudarc::driver::sys::CUstream;
 use cutensor_core::launch::WORKSPACE_ALIGNMENT;
 use cutensor_core::{ComputeType, DType, Error, ErrorKind, PlanOptions, Result, Scalar};
 
+use super::handle::Handle;
 use super::objects::{Operation, Preference, RawPlan, Tensor};
 use crate::route::{Call, Entry};
 use crate::{Capabilities, Context};
@@ -55,7 +57,16 @@ impl Recipe {
         alignments: Alignments,
         options: &PlanOptions,
     ) -> Result<Self> {
-        let handle = &context.handle()?;
+        Self::on(&context.handle()?, context, call, alignments, options)
+    }
+
+    fn on(
+        handle: &Arc<Handle>,
+        context: &Context,
+        call: &Call,
+        alignments: Alignments,
+        options: &PlanOptions,
+    ) -> Result<Self> {
         let tensor =
             |layout, index: usize| Tensor::describe(handle, layout, alignments.0[index].into());
         let leading = (call.leading().iter().enumerate())
@@ -66,8 +77,7 @@ impl Recipe {
         let scalar_type = operation.scalar_type()?;
         check_scalar_type(call, scalar_type)?;
 
-        let can_jit = context.target().capabilities().contains(Capabilities::JIT);
-        let jit = options.jit() && can_jit && call.entry.contracts();
+        let jit = uses_jit(context, call, options);
         let preference =
             Preference::describe(handle, call.algorithm, jit, options.autotune_candidates())?;
         Ok(Self { operation, preference, scalar_type, _tensors: (leading, output) })
@@ -95,6 +105,31 @@ impl Recipe {
         }
         Ok(Plan { raw, workspace_bytes, recipe: self })
     }
+}
+
+pub(super) fn uses_jit(context: &Context, call: &Call, options: &PlanOptions) -> bool {
+    options.jit()
+        && call.entry.contracts()
+        && context.target().capabilities().contains(Capabilities::JIT)
+}
+
+/// Has the JIT, if it is in use, compile the kernel of a plan that is about to be made.
+///
+/// That takes seconds with the handle locked, so it is done on another. The library shares its
+/// kernels between handles, and the real plan then finds this one.
+pub(super) fn compile_ahead(
+    context: &Context,
+    call: &Call,
+    alignments: Alignments,
+    options: &PlanOptions,
+    workspace_limit: usize,
+) -> Result<()> {
+    if !uses_jit(context, call, options) {
+        return Ok(());
+    }
+    let untuned = options.clone().with_autotuning(0);
+    let recipe = Recipe::on(&context.jit_handle()?, context, call, alignments, &untuned)?;
+    recipe.plan(workspace_limit).map(drop)
 }
 
 /// Refuses a plan whose scalars would be less precise than its arithmetic.

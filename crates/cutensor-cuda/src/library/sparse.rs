@@ -174,7 +174,7 @@ fn describe_operation(
     })
 }
 
-/// A release that does not know the attribute refuses it, and still computes the contraction.
+/// If the library declines, it still computes the contraction.
 fn ask_reproducible(operation: &Operation) -> Result<(), Error> {
     let (attribute, yes) =
         (Attribute::CUTENSOR_OPERATION_DESCRIPTOR_BLOCKSPARSE_REPRODUCIBLE, 1i32);

@@ -1,20 +1,23 @@
 //! A step on cuTENSOR: the plans for each alignment and aliasing that its launches turn out to have.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{self, CUstream};
 use cutensor_core::launch::{Launch, Source, WORKSPACE_ALIGNMENT};
 use cutensor_core::work::Work;
 use cutensor_core::{DType, ErrorKind, PlanOptions, Result, Scalar, WorkspacePreference};
 
-use super::plan::{Alignments, Arguments, MAX_OPERANDS, Plan, Recipe};
+use super::plan::{Alignments, Arguments, MAX_OPERANDS, Plan, Recipe, compile_ahead, uses_jit};
 use crate::Context;
+use crate::captures::{self, Disturbance};
 use crate::codegen::Kernels;
 use crate::deferred::Deferred;
 use crate::error::DriverCall;
 use crate::kernel::KernelPlan;
 use crate::plan::is_zero;
 use crate::route::{Call, Entry, Failure};
+
+const JIT: &str = "cuTENSOR's JIT";
 
 pub(crate) struct LibraryStep {
     work: Work,
@@ -42,6 +45,12 @@ struct Variant {
     executions: u64,
 }
 
+impl Variant {
+    fn is_for(&self, alignments: Alignments, is_swapped: bool) -> bool {
+        self.alignments == alignments && self.is_swapped == is_swapped
+    }
+}
+
 impl LibraryStep {
     /// Plans `call` for well-aligned pointers, within `cap` bytes of workspace.
     pub(crate) fn new(
@@ -51,16 +60,20 @@ impl LibraryStep {
         options: &PlanOptions,
         cap: Option<usize>,
     ) -> Result<Self, Failure> {
+        let _disturbance =
+            uses_jit(context, call, options).then(|| Disturbance::begin(JIT)).transpose()?;
         let recipe = Recipe::new(context, call, Alignments::BEST, options)?;
         let (staging, wanted) =
             (call.staging_within(cap)?, recipe.estimate_workspace(call, options)?);
         let offered = cap.map_or(wanted, |cap| wanted.min(cap - staging));
-        let plan = recipe.plan(offered).map_err(|error| match error.kind() {
-            ErrorKind::Unsupported if offered < wanted => {
-                Failure::over_cap(staging.saturating_add(wanted), staging + offered)
-            }
-            _ => error.into(),
-        })?;
+        let compiled = compile_ahead(context, call, Alignments::BEST, options, offered);
+        let plan =
+            compiled.and_then(|()| recipe.plan(offered)).map_err(|error| match error.kind() {
+                ErrorKind::Unsupported if offered < wanted => {
+                    Failure::over_cap(staging.saturating_add(wanted), staging + offered)
+                }
+                _ => error.into(),
+            })?;
         // Each kernel that autotuning tries may need all that was offered.
         let is_tuned = options.autotune_candidates() > 0;
         let mut library_bytes = if is_tuned { offered } else { plan.workspace_bytes() };
@@ -108,7 +121,7 @@ impl LibraryStep {
         launch: &Launch,
         stream: CUstream,
     ) -> Result<()> {
-        let mut variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut variants = self.lock();
         let orders = [(false, Some(&self.call)), (true, self.swapped.as_ref())];
         let usable = orders.into_iter().find_map(|(is_swapped, call)| {
             let (call, arguments) = (call?, arguments(call?, launch));
@@ -118,6 +131,19 @@ impl LibraryStep {
         });
         if let Some((is_swapped, call, arguments)) = usable {
             let alignments = Alignments::of(call, &arguments.operands, arguments.output);
+            let mut _disturbance = None;
+            if !self.is_settled(&variants.plans, alignments, is_swapped) {
+                if self.options.autotune_candidates() > 0 {
+                    // The plan is timed, and then replaced under the graph.
+                    captures::refuse_on_this_thread("autotuning")?;
+                }
+                if uses_jit(context, call, &self.options) {
+                    // The capture that this waits for may be about to launch this very step.
+                    drop(variants);
+                    _disturbance = Some(Disturbance::begin(JIT)?);
+                    variants = self.lock();
+                }
+            }
             let variant =
                 self.variant(context, &mut variants.plans, call, is_swapped, alignments)?;
             if let Some(plan) = &variant.plan {
@@ -139,6 +165,19 @@ impl LibraryStep {
         unsafe { generated.run(launch, stream) }
     }
 
+    fn lock(&self) -> MutexGuard<'_, Variants> {
+        self.variants.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether a variant has the plan, or the refusal, that it will keep.
+    fn is_settled(&self, plans: &[Variant], alignments: Alignments, is_swapped: bool) -> bool {
+        let candidates = u64::from(self.options.autotune_candidates());
+        let variant = plans.iter().find(|variant| variant.is_for(alignments, is_swapped));
+        variant.is_some_and(|variant| {
+            candidates == 0 || variant.executions > candidates || variant.plan.is_none()
+        })
+    }
+
     /// Finds or makes a variant. While it is being tuned, each execution gets a new plan: cuTENSOR
     /// tries another kernel in each, and gives the fastest once it has tried them all.
     fn variant<'a>(
@@ -150,8 +189,10 @@ impl LibraryStep {
         alignments: Alignments,
     ) -> Result<&'a mut Variant> {
         let make = || {
-            let recipe = Recipe::new(context, call, alignments, &self.options);
-            match recipe.and_then(|recipe| recipe.plan(self.library_bytes)) {
+            let (options, limit) = (&self.options, self.library_bytes);
+            let plan = compile_ahead(context, call, alignments, options, limit)
+                .and_then(|()| Recipe::new(context, call, alignments, options)?.plan(limit));
+            match plan {
                 Ok(plan) => Ok(Some(context.defer(plan))),
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     tracing::debug!(%error, ?alignments, "cuTENSOR refused a variant");
@@ -160,10 +201,8 @@ impl LibraryStep {
                 Err(error) => Err(error),
             }
         };
-        let is_wanted = |variant: &Variant| {
-            variant.alignments == alignments && variant.is_swapped == is_swapped
-        };
-        let position = match plans.iter().position(is_wanted) {
+        let position = match plans.iter().position(|variant| variant.is_for(alignments, is_swapped))
+        {
             Some(position) => position,
             None => {
                 plans.push(Variant { alignments, is_swapped, plan: make()?, executions: 0 });

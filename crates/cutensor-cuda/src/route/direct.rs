@@ -3,6 +3,8 @@
 //! The modes are the nest's axes, so extents of 1, diagonals and mergeable modes are already gone,
 //! and a tensor omits each mode along which its stride is zero.
 
+use std::ops::Range;
+
 use cutensor_core::nest::{Access, Nest};
 use cutensor_core::operation::Form;
 use cutensor_core::work::Work;
@@ -10,10 +12,15 @@ use cutensor_core::{
     Algorithm, BinaryOp, ComputeType, DType, Mode, OperandDescriptor, OperationDescriptor,
     PlanOptions, TensorDescriptor, UnaryOp,
 };
-use cutensor_sys::cutensorOperator_t as Operator;
+use cutensor_sys::{Version, cutensorOperator_t as Operator};
 
 use super::{Call, Entry, Operand, Refusal, tables};
 use crate::{Capabilities, Target};
+
+/// These releases corrupt the host's heap when they plan a permutation of [`LARGE`] elements or
+/// more (NVIDIA/cuDecomp#112). A permutation is a case of the other element-wise operations.
+const UNSAFE_WHEN_LARGE: Range<Version> = Version::new(2, 3, 0)..Version::new(2, 6, 0);
+const LARGE: usize = 1 << 30;
 
 pub(crate) fn call(work: &Work, target: &Target, options: &PlanOptions) -> Result<Call, Refusal> {
     let operation = work.descriptor().ok_or("it runs single operations, not programs")?;
@@ -50,6 +57,7 @@ pub(crate) fn call(work: &Work, target: &Target, options: &PlanOptions) -> Resul
     let mut call = Call { entry, operands, output, compute, arithmetic, algorithm };
     check_last_operand(&call)?;
     check_modes(&call, nest, target)?;
+    check_size(&call, target)?;
     call.compute = compute_type(&call, target)?;
     Ok(call)
 }
@@ -200,6 +208,17 @@ fn check_modes(call: &Call, nest: &Nest, target: &Target) -> Result<(), Refusal>
         && let Some(stride) = kept_strides.max().filter(|&&stride| i32::try_from(stride).is_err())
     {
         return Err(format!("release {version} can mishandle a stride as large as {stride}"));
+    }
+    Ok(())
+}
+
+/// Spans count, and not only elements, since the library's trouble is with 32-bit offsets.
+fn check_size(call: &Call, target: &Target) -> Result<(), Refusal> {
+    let layouts = call.operands.iter().map(|operand| &operand.layout).chain([&call.output]);
+    let span = layouts.map(|layout| layout.tensor().span().len()).max().unwrap_or(0);
+    let version = target.cutensor_version();
+    if call.entry.is_elementwise() && span >= LARGE && UNSAFE_WHEN_LARGE.contains(&version) {
+        return Err(format!("release {version} can corrupt memory on {span} elements"));
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ pub(crate) use sparse::{SparseCall, SparseTensor};
 
 use cutensor_core::operation::Form;
 use cutensor_core::work::Work;
-use cutensor_core::{Algorithm, Engine, Error, ErrorKind, PlanOptions, Result};
+use cutensor_core::{Algorithm, ComputeType, Engine, Error, ErrorKind, PlanOptions, Result};
 
 use crate::{Target, codegen};
 
@@ -155,13 +155,20 @@ impl Route {
         self.candidates.push(Candidate { way, why });
     }
 
-    /// Adds `call`, then the same with the default algorithm in case the chosen one is refused.
+    /// Adds `call`, then the same with the default algorithm and then in IEEE arithmetic, in case
+    /// what was chosen is refused.
     fn add_call(&mut self, call: Call, why: &'static str) {
         let by_default = Call { algorithm: Algorithm::Default, ..call.clone() };
-        let is_chosen = call.algorithm != Algorithm::Default;
+        let in_ieee =
+            Call { compute: ComputeType::for_dtype(call.arithmetic), ..by_default.clone() };
+        let (is_chosen, is_ieee) =
+            (call.algorithm != Algorithm::Default, call.compute == in_ieee.compute);
         self.add(Way::Library(call), why);
         if is_chosen {
             self.add(Way::Library(by_default), "cuTENSOR takes it with its default algorithm");
+        }
+        if !is_ieee {
+            self.add(Way::Library(in_ieee), "cuTENSOR takes it in IEEE arithmetic");
         }
     }
 

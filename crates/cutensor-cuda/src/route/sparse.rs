@@ -13,7 +13,7 @@ pub(crate) struct SparseCall {
     pub tensors: [SparseTensor; 3],
     /// The type of every tensor, of the scalars and of the arithmetic.
     pub dtype: DType,
-    /// Whether the release may know the attribute that makes results repeat bit for bit.
+    /// Whether the release has the attribute that makes results repeat bit for bit.
     pub asks_reproducible: bool,
 }
 

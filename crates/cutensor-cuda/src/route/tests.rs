@@ -213,7 +213,8 @@ fn a_compute_type_that_is_not_available_gives_way_to_a_more_precise_one() {
         (F16, C::F16, 90, new, C::F32),
         (ComplexF32, C::BF16, 90, new, C::F32),
         (F64, C::F64Emulated, 90, new, C::F64Emulated),
-        (F64, C::F64Emulated, 90, old, C::F64),
+        (F64, C::F64Emulated, 90, Version::new(2, 6, 0), C::F64Emulated),
+        (F64, C::F64Emulated, 90, Version::new(2, 5, 0), C::F64),
     ] {
         let target = Target::new(architecture, 100).with_cutensor_version(version);
         let call = call_on(&matrix_product(dtype, None, asked), target).unwrap();
@@ -233,7 +234,28 @@ fn old_gpus_and_releases_are_kept_from_what_they_get_wrong() {
     let factors = ["ij", "jk", "kl"].map(|labels| dense(labels, F32));
     let chain = product(&factors, None, dense("il", F32), ComputeType::F32);
     assert!(call_on(&chain, release(0)).unwrap_err().contains("three factors"));
-    assert_eq!(call(&chain).entry, Entry::ContractTrinary);
+    assert_eq!(call_on(&chain, release(2)).unwrap().entry, Entry::ContractTrinary);
+}
+
+#[test]
+fn large_element_wise_work_is_kept_from_the_releases_that_corrupt_memory() {
+    let release = |minor| Target::sm_90().with_cutensor_version(Version::new(2, minor, 1));
+    let sum = |length| {
+        let vector = || strided("i", &[length], &[1]);
+        binary(vector(), BinaryOp::Add, vector(), vector())
+    };
+    for (minor, is_affected) in [(2, false), (3, true), (5, true), (6, false)] {
+        assert!(call_on(&sum((1 << 30) - 1), release(minor)).is_ok());
+        assert_eq!(call_on(&sum(1 << 30), release(minor)).is_err(), is_affected, "2.{minor}");
+    }
+}
+
+#[test]
+fn extents_and_strides_past_32_bits_reach_cutensor_whole() {
+    const LONG: usize = (1 << 32) + 3;
+    let matrix = strided("ij", &[3, LONG], &[LONG as isize, 1]);
+    let call = call(&contraction(matrix, strided("j", &[LONG], &[1]), strided("i", &[3], &[1])));
+    assert_eq!(axes(&call), [&[(LONG, 1), (3, LONG as isize)][..], &[(LONG, 1)], &[(3, 1)]]);
 }
 
 #[test]

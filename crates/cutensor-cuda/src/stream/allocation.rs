@@ -6,8 +6,8 @@ use cudarc::driver::{CudaStream, DriverError, result, sys};
 use cutensor_core::{Error, ErrorKind, Result};
 
 use super::{Reading, Stream, Writing};
-use crate::driver;
 use crate::error::DriverCall;
+use crate::{Context, driver};
 
 /// Device memory, aligned for any use and freed in the order of its home stream.
 #[derive(Debug)]
@@ -15,6 +15,7 @@ pub struct Allocation {
     address: usize,
     bytes: usize,
     home: Arc<CudaStream>,
+    context: Arc<Context>,
 }
 
 impl Allocation {
@@ -39,6 +40,7 @@ impl Allocation {
     /// `bytes` of whatever the memory held before.
     pub fn unwritten(stream: &Stream, bytes: usize) -> Result<Self> {
         stream.refuse_capture()?;
+        stream.context.unfreed().retry();
         let home = Arc::clone(&stream.cuda);
         let address = match (bytes, home.context().has_async_alloc()) {
             (0, _) => Ok(0),
@@ -50,7 +52,7 @@ impl Allocation {
         let address = address.named("cuMemAlloc").map_err(|error| {
             Error::new(error.kind(), format!("cannot allocate {bytes} bytes on the GPU: {error}"))
         })?;
-        Ok(Self { address: address as usize, bytes, home })
+        Ok(Self { address: address as usize, bytes, home, context: Arc::clone(&stream.context) })
     }
 
     /// The size.
@@ -62,7 +64,7 @@ impl Allocation {
         self.address
     }
 
-    pub(super) fn home(&self) -> &CudaStream {
+    pub(super) fn home(&self) -> &Arc<CudaStream> {
         &self.home
     }
 
@@ -125,21 +127,9 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if self.bytes == 0 {
-            return;
+        if self.bytes > 0 {
+            // SAFETY: `unwritten` allocated it, and queues join every use to the home stream.
+            unsafe { self.context.unfreed().release(self.address as u64, &self.home) };
         }
-        let context = self.home.context();
-        let freed = if context.has_async_alloc() {
-            // The default stream is that of the current context, so failing to bind must leak.
-            // SAFETY: every use was joined to the home stream, so the free follows them all.
-            driver::bind(context).and_then(|()| unsafe {
-                result::free_async(self.address as u64, self.home.cu_stream())
-            })
-        } else {
-            // SAFETY: every use was joined to the home stream, which has been waited for.
-            driver::wait_for(&self.home)
-                .and_then(|()| unsafe { result::free_sync(self.address as u64) })
-        };
-        context.record_err(freed);
     }
 }

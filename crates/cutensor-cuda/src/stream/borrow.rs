@@ -1,6 +1,10 @@
 //! Borrowed device memory, with its type erased.
 
-use cudarc::driver::{CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice};
+use std::sync::Arc;
+
+use cudarc::driver::{
+    CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice, SyncOnDrop,
+};
 use cutensor_core::{Error, ErrorKind, Result};
 
 use super::{Allocation, Stream};
@@ -55,12 +59,18 @@ impl<'a> Reading<'a> {
         own == context_id(&stream.cuda)
     }
 
-    pub(super) fn home(&self) -> Option<&CudaStream> {
+    pub(super) fn home(&self) -> Option<&Arc<CudaStream>> {
         match &self.0 {
             Shared::Cudarc(view) => Some(view.stream()),
             Shared::Owned(allocation) => Some(allocation.home()),
             Shared::Raw { .. } => None,
         }
+    }
+
+    /// Whether cudarc keeps events for the memory.
+    pub(super) fn is_tracked(&self) -> bool {
+        matches!(&self.0, Shared::Cudarc(view)
+            if view.stream().context().is_managing_stream_synchronization())
     }
 
     /// The address, once `stream` waits for the writes that cudarc has tracked.
@@ -80,8 +90,15 @@ impl<'a> Reading<'a> {
     /// Tells cudarc's tracking of a read that has been joined to the home stream. Its one read event
     /// goes there, where it follows every reader and not only the last.
     pub fn record_use(&self) {
-        if let Shared::Cudarc(view) = &self.0 {
-            drop(view.device_ptr(view.stream()));
+        if let Shared::Cudarc(view) = &self.0
+            && self.is_tracked()
+        {
+            let home = view.stream();
+            let (_, recorder) = view.device_ptr(home);
+            // Dropping the recorder replaces the event, which may stand for a read on a third stream.
+            if let SyncOnDrop::Record(Some((earlier_read, _))) = &recorder {
+                home.context().record_err(home.wait(earlier_read));
+            }
         }
     }
 }
@@ -152,7 +169,7 @@ impl<'a> Writing<'a> {
     /// Tells cudarc's tracking of a write that has been joined to the home stream.
     pub fn record_use(&mut self) {
         if let Exclusive::Cudarc(view) = &mut self.0 {
-            let home = std::sync::Arc::clone(view.stream());
+            let home = Arc::clone(view.stream());
             drop(view.device_ptr_mut(&home));
         }
     }

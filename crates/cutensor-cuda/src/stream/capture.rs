@@ -6,6 +6,7 @@ use cudarc::driver::{result, sys};
 use cutensor_core::Result;
 
 use super::Stream;
+use crate::captures::Capturing;
 use crate::error::DriverCall;
 use crate::{Context, driver};
 
@@ -25,12 +26,13 @@ impl Recording {
     /// Records, without running, what `enqueue` puts on the stream that it is given.
     ///
     /// That stream is private, so nothing of another thread's is caught, and the result can be
-    /// launched on the default stream, which itself cannot be captured.
+    /// launched on the default stream, which itself cannot be captured. It gives `None`, at once, while
+    /// another thread is in a call that would spoil a capture.
     pub fn capture(
         stream: &Stream,
         enqueue: impl FnOnce(sys::CUstream) -> Result<()>,
-    ) -> Result<Self> {
-        let _postponed = stream.context.postpone_destruction();
+    ) -> Result<Option<Self>> {
+        let Some(_capturing) = Capturing::try_begin() else { return Ok(None) };
         stream.context.bind()?;
         let private = result::stream::create(result::stream::StreamKind::NonBlocking)
             .named("cuStreamCreate")?;
@@ -38,8 +40,9 @@ impl Recording {
         let graph = unsafe { instantiate(private, enqueue) };
         // SAFETY: the stream is not used again.
         let destroyed = unsafe { result::stream::destroy(private) };
-        let recording = Self { graph: graph?, context: Arc::clone(&stream.context) };
-        destroyed.named("cuStreamDestroy").map(|()| recording)
+        let graph = graph.inspect_err(|error| tracing::warn!(%error, "a capture failed"))?;
+        let recording = Self { graph, context: Arc::clone(&stream.context) };
+        destroyed.named("cuStreamDestroy").map(|()| Some(recording))
     }
 
     /// Enqueues the recorded work.

@@ -8,18 +8,22 @@ mod allocation;
 mod borrow;
 mod capture;
 mod queue;
+mod release;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use allocation::Allocation;
 pub use borrow::{Reading, Writing};
 pub use capture::Recording;
-use cudarc::driver::{CudaStream, result, sys};
-use cutensor_core::{Error, ErrorKind, Result};
+use cudarc::driver::{CudaStream, DriverError, result, sys};
+use cutensor_core::work::Work;
+use cutensor_core::{Error, ErrorKind, PlanOptions, Result};
 pub use queue::Queue;
+pub(crate) use release::Unfreed;
 
+use crate::captures::Capturing;
 use crate::error::DriverCall;
-use crate::{Context, driver};
+use crate::{Context, StepPlan, driver};
 
 /// A stream, with the scratch memory and the event that its executions share.
 #[derive(Debug)]
@@ -66,9 +70,17 @@ impl Stream {
         &self.cuda
     }
 
+    /// As [`Context::plan`], but if this stream is being captured, it does nothing to spoil that.
+    pub fn plan(&self, work: &Work, options: &PlanOptions) -> Result<StepPlan> {
+        self.context.bind()?;
+        let _capture = is_capturing(&self.cuda)?.then(Capturing::notice);
+        self.context.plan(work, options)
+    }
+
     /// Waits for all that was enqueued, and then reports any failure that cudarc has parked.
     pub fn synchronize(&self) -> Result<()> {
         self.refuse_capture()?;
+        self.context.unfreed().retry();
         driver::wait_for(&self.cuda).named("cuStreamSynchronize")?;
         self.take_parked_failure()
     }
@@ -136,9 +148,12 @@ fn per_thread_refusal(subject: &str) -> Error {
 
 fn is_capturing(stream: &CudaStream) -> Result<bool> {
     // SAFETY: the borrow keeps the stream alive.
-    let status = unsafe { result::stream::is_capturing(stream.cu_stream()) };
-    Ok(status.named("cuStreamIsCapturing")?
-        != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    match unsafe { result::stream::is_capturing(stream.cu_stream()) } {
+        // The default stream, while a blocking stream that it would wait for is being captured.
+        Err(DriverError(sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)) => Ok(true),
+        status => Ok(status.named("cuStreamIsCapturing")?
+            != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
+    }
 }
 
 fn refuse_capture(stream: &CudaStream) -> Result<()> {

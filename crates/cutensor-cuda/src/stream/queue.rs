@@ -1,6 +1,6 @@
 //! One exclusive turn at enqueuing on a stream.
 
-use std::sync::MutexGuard;
+use std::sync::{Arc, MutexGuard};
 
 use cudarc::driver::{CudaEvent, CudaStream, result, sys};
 use cutensor_core::{Error, ErrorKind, Result};
@@ -9,6 +9,7 @@ use super::{
     Allocation, Reading, Stream, Writing, is_capturing, is_per_thread, per_thread_refusal,
     refuse_capture,
 };
+use crate::captures::Capturing;
 use crate::driver;
 use crate::error::DriverCall;
 
@@ -21,7 +22,7 @@ pub(super) struct Shared {
     /// Carries each join. A wait takes the event's state at the time, so one is enough.
     join: Option<CudaEvent>,
     /// The home streams that this turn has joined.
-    homes: Vec<usize>,
+    homes: Vec<Arc<CudaStream>>,
 }
 
 impl Shared {
@@ -39,7 +40,9 @@ pub struct Queue<'a> {
     stream: &'a Stream,
     shared: MutexGuard<'a, Shared>,
     uses_workspace: bool,
-    is_captured: bool,
+    /// Whether the stream has waited for events of cudarc's tracking.
+    has_tracked: bool,
+    capture: Option<Capturing>,
 }
 
 impl Stream {
@@ -48,7 +51,7 @@ impl Stream {
         let shared = self.lock();
         self.refuse_capture()?;
         self.take_parked_failure()?;
-        Ok(Queue { stream: self, shared, uses_workspace: false, is_captured: false })
+        Ok(Queue { stream: self, shared, uses_workspace: false, has_tracked: false, capture: None })
     }
 
     /// Starts a turn that may be captured. A captured one joins no streams and lends no workspace.
@@ -60,7 +63,8 @@ impl Stream {
             stream: self,
             shared,
             uses_workspace: false,
-            is_captured: is_capturing(&self.cuda)?,
+            has_tracked: false,
+            capture: is_capturing(&self.cuda)?.then(Capturing::notice),
         })
     }
 }
@@ -83,7 +87,7 @@ impl Queue<'_> {
         if bytes == 0 {
             return Ok(0);
         }
-        if self.is_captured {
+        if self.capture.is_some() {
             return Err(Error::new(
                 ErrorKind::Invalid,
                 "a captured execution needs a workspace of the caller's",
@@ -105,7 +109,12 @@ impl Queue<'_> {
     }
 
     /// The stream to launch on, if all the waits asked for so far took effect.
-    pub fn ready(&self) -> Result<sys::CUstream> {
+    pub fn ready(&mut self) -> Result<sys::CUstream> {
+        if self.has_tracked && self.capture.is_none() {
+            // Waiting for an event that was recorded in a capture draws a stream into that capture.
+            // Nothing has been enqueued, so the homes are spared from being drawn in after it.
+            refuse_capture(&self.stream.cuda).inspect_err(|_| self.shared.homes.clear())?;
+        }
         // cudarc parks the failure of a wait in the context instead of returning it.
         self.stream.take_parked_failure()?;
         Ok(self.stream.cuda.cu_stream())
@@ -132,12 +141,12 @@ impl Queue<'_> {
                 "the memory belongs to another CUDA context",
             ));
         }
+        self.has_tracked |= memory.is_tracked();
         let ours = &self.stream.cuda;
         let Some(home) = memory.home().filter(|home| home.cu_stream() != ours.cu_stream()) else {
             return Ok(());
         };
-        let handle = home.cu_stream().expose_provenance();
-        if self.is_captured || self.shared.homes.contains(&handle) {
+        if self.capture.is_some() || self.shared.homes.contains(home) {
             return Ok(());
         }
         if is_per_thread(home.cu_stream()) {
@@ -147,7 +156,7 @@ impl Queue<'_> {
         let event = event(&mut self.shared.join, ours)?;
         event.record(home).named("cuEventRecord")?;
         ours.wait(event).named("cuStreamWaitEvent")?;
-        self.shared.homes.push(handle);
+        self.shared.homes.push(Arc::clone(home));
         Ok(())
     }
 
@@ -172,13 +181,10 @@ impl Queue<'_> {
             return Ok(());
         };
         event.record(ours).named("cuEventRecord")?;
-        self.shared.homes.iter().try_for_each(|&home| {
-            let (home, flags) = (
-                std::ptr::with_exposed_provenance_mut(home),
-                sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
-            );
-            // SAFETY: a buffer that is still borrowed keeps its home stream alive.
-            unsafe { result::stream::wait_event(home, event.cu_event(), flags) }
+        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        self.shared.homes.iter().try_for_each(|home| {
+            // SAFETY: the stream and the event are alive, and of the bound context.
+            unsafe { result::stream::wait_event(home.cu_stream(), event.cu_event(), flags) }
                 .named("cuStreamWaitEvent")
         })
     }

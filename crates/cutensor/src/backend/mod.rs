@@ -80,7 +80,7 @@ impl Backend {
                 StepPlan::Cpu(Arc::new(cutensor_cpu::StepPlan::new(work, &host.threads, options)?))
             }
             #[cfg(feature = "cuda")]
-            Self::Cuda(ref stream) => StepPlan::Cuda(stream.context().plan(work, options)?),
+            Self::Cuda(ref stream) => StepPlan::Cuda(stream.plan(work, options)?),
         })
     }
 

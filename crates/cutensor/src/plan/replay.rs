@@ -10,6 +10,26 @@ use crate::{Input, Plan, Result, Scalar, TensorViewMut};
 /// graph, and later ones launch it; what the memory holds may change freely. Other addresses or
 /// scalars start over. Each execution borrows and checks its arguments as always, so a graph never
 /// outlives its memory. On the CPU this is the plan itself.
+///
+/// The plan runs directly wherever it cannot be captured: if it has a block-sparse step on cuTENSOR
+/// or launches more than 16,384 steps, while another thread is in a call that would spoil a capture,
+/// and when a capture fails. After three failures in a row, none is tried again.
+///
+/// ```
+/// use cutensor::{DType, Device, OperationDescriptor, Scalar, Tensor};
+///
+/// let device = Device::auto();
+/// let mut x = Tensor::zeros(&device, &[2], DType::F32)?;
+/// let mut sum = Tensor::zeros(&device, &[], DType::F32)?;
+/// let operation = OperationDescriptor::einsum("i->", &[x.descriptor().clone()])?;
+/// let mut replay = device.plan(&operation)?.replay();
+/// for value in [1f32, 2., 3.] {
+///     x.copy_from_slice(&[value, 10.])?;
+///     replay.execute(&[(&x).into()], &mut [sum.view_mut()], &[Scalar::ONE])?;
+///     assert_eq!(sum.to_vec::<f32>()?, [value + 10.]);
+/// }
+/// # Ok::<(), cutensor::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Replay {
     // Dropped first: the graph refers to the plan's kernels.

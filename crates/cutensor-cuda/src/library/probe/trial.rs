@@ -242,8 +242,10 @@ impl<'a> Trial<'a> {
         let workspace = queue.workspace(workspace_bytes)?;
         let execute = |target| enqueue(operands, workspace, target);
         if captured {
+            let busy = || Error::new(ErrorKind::Device, "another thread kept it from a capture");
+            let mut recording = Recording::capture(stream, execute)?.ok_or_else(busy)?;
             // SAFETY: the plan and the memory outlive the graph's one launch.
-            unsafe { Recording::capture(stream, execute)?.launch(queue.ready()?) }?;
+            unsafe { recording.launch(queue.ready()?) }?;
         } else {
             execute(queue.ready()?)?;
         }

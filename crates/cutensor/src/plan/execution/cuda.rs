@@ -96,6 +96,9 @@ fn record_uses(arguments: &mut Arguments<'_, '_>) {
     arguments.workspace.iter_mut().for_each(|view| record(&mut view.memory));
 }
 
+/// After this many captures in a row have failed, the steps are taken to be beyond capturing.
+const CAPTURE_ATTEMPTS: u32 = 3;
+
 /// The CUDA graph of a schedule on one set of bindings.
 ///
 /// A graph holds addresses and no borrow. It is launched only by an execution that has itself
@@ -105,6 +108,7 @@ pub(crate) struct Recorder {
     bindings: Bindings,
     /// Executions in a row that had these bindings and succeeded.
     repeats: u32,
+    failed_captures: u32,
     recording: Option<Recording>,
 }
 
@@ -126,22 +130,26 @@ impl Recorder {
             self.bindings.scalars.clone_from(&tables.bindings.scalars);
             self.bindings.workspace = tables.bindings.workspace;
         }
-        let recording = match &mut self.recording {
-            Some(recording) => recording,
-            // Compiling variants and tuning cannot be captured, so they happen in direct runs first.
-            None if self.repeats <= schedule.tuning_runs => {
-                // SAFETY: the caller's terms are this call's.
-                unsafe { launch(schedule, tables, target) }?;
-                self.repeats += 1;
-                return Ok(());
-            }
+        // Compiling variants and tuning cannot be captured, so they happen in direct runs first.
+        let is_warm = self.repeats > schedule.tuning_runs;
+        if is_warm && self.recording.is_none() && self.failed_captures < CAPTURE_ATTEMPTS {
             // SAFETY: a capture runs nothing.
-            empty => empty.insert(Recording::capture(stream, |private| unsafe {
-                launch(schedule, tables, private)
-            })?),
-        };
-        // SAFETY: the graph is these launches on these bindings, for which the caller vouches.
-        unsafe { recording.launch(target) }
+            let enqueue = |private| unsafe { launch(schedule, tables, private) };
+            // A graph only saves time. If the failure is the steps' own, the direct run reports it.
+            match Recording::capture(stream, enqueue) {
+                Ok(None) => {}
+                Ok(recording) => (self.recording, self.failed_captures) = (recording, 0),
+                Err(_) => self.failed_captures += 1,
+            }
+        }
+        if let Some(recording) = &mut self.recording {
+            // SAFETY: the graph is these launches on these bindings, for which the caller vouches.
+            return unsafe { recording.launch(target) };
+        }
+        // SAFETY: the caller's terms are this call's.
+        unsafe { launch(schedule, tables, target) }?;
+        self.repeats = self.repeats.saturating_add(1);
+        Ok(())
     }
 }
 

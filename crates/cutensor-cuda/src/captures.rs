@@ -1,0 +1,98 @@
+//! Keeps stream captures apart from the calls that would spoil them.
+//!
+//! Synchronising a context spoils every capture in it, and cuTENSOR forbids its JIT during one. Both
+//! are rare, so one count serves all the contexts of a process.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use cutensor_core::{Error, ErrorKind, Result};
+
+struct Counts {
+    captures: usize,
+    /// Those that wait for captures to end count too, so that new captures cannot starve them.
+    disturbances: usize,
+}
+
+static CAPTURE_ENDED: Condvar = Condvar::new();
+
+thread_local! {
+    static ON_THIS_THREAD: Cell<usize> = const { Cell::new(0) };
+}
+
+fn counts() -> MutexGuard<'static, Counts> {
+    static COUNTS: Mutex<Counts> = Mutex::new(Counts { captures: 0, disturbances: 0 });
+    COUNTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// While this lives, its thread is capturing and no [`Disturbance`] begins.
+#[derive(Debug)]
+pub(crate) struct Capturing(PhantomData<*const ()>);
+
+impl Capturing {
+    /// For a capture of our own, unless it would be disturbed. This never waits.
+    pub(crate) fn try_begin() -> Option<Self> {
+        let mut counts = counts();
+        (counts.disturbances == 0).then(|| Self::counted(&mut counts))
+    }
+
+    /// For a capture of the caller's, which has begun already.
+    pub(crate) fn notice() -> Self {
+        Self::counted(&mut counts())
+    }
+
+    fn counted(counts: &mut Counts) -> Self {
+        counts.captures += 1;
+        ON_THIS_THREAD.set(ON_THIS_THREAD.get() + 1);
+        Self(PhantomData)
+    }
+}
+
+impl Drop for Capturing {
+    fn drop(&mut self) {
+        ON_THIS_THREAD.set(ON_THIS_THREAD.get() - 1);
+        counts().captures -= 1;
+        CAPTURE_ENDED.notify_all();
+    }
+}
+
+/// While this lives, no capture of our own begins.
+pub(crate) struct Disturbance(());
+
+impl Disturbance {
+    /// For work that can be put off, unless a capture is under way. This never waits.
+    pub(crate) fn try_begin() -> Option<Self> {
+        let mut counts = counts();
+        (counts.captures == 0).then(|| {
+            counts.disturbances += 1;
+            Self(())
+        })
+    }
+
+    /// Waits for other threads' captures, so the caller must hold no lock that a launch takes.
+    pub(crate) fn begin(activity: &str) -> Result<Self> {
+        refuse_on_this_thread(activity)?;
+        let mut counts = counts();
+        counts.disturbances += 1;
+        drop(CAPTURE_ENDED.wait_while(counts, |counts| counts.captures > 0));
+        Ok(Self(()))
+    }
+}
+
+impl Drop for Disturbance {
+    fn drop(&mut self) {
+        counts().disturbances -= 1;
+    }
+}
+
+pub(crate) fn refuse_on_this_thread(activity: &str) -> Result<()> {
+    if ON_THIS_THREAD.get() > 0 {
+        let message = format!(
+            "{activity} cannot be captured: make the plan, and run it until it is warm, before the \
+             capture begins"
+        );
+        return Err(Error::new(ErrorKind::Invalid, message));
+    }
+    Ok(())
+}
