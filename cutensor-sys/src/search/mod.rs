@@ -152,8 +152,8 @@ impl Component {
         places: &[Place],
         environment: &Environment,
     ) -> Result<SharedLibrary, LoadError> {
-        // SAFETY: the caller vouches that what loads is this component.
         let is_too_new = |library: &SharedLibrary| {
+            // SAFETY: the caller vouches that what loads is this component.
             self.cuda.is_some_and(|query| unsafe { query.outruns_driver(library) })
         };
         let (mut attempts, mut too_new) = (Vec::new(), None);

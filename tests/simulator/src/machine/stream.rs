@@ -109,9 +109,9 @@ impl Machine {
         let stream = self.streams.get(id)?;
         let mut clock = stream.clock.clone();
         for (_, other) in self.streams.iter().filter(|(_, other)| other.device == stream.device) {
-            if stream.kind == StreamKind::Legacy && other.blocks() {
-                clock.merge(&other.clock);
-            } else if stream.blocks() && other.kind == StreamKind::Legacy {
+            if stream.kind == StreamKind::Legacy && other.blocks()
+                || stream.blocks() && other.kind == StreamKind::Legacy
+            {
                 clock.merge(&other.clock);
             }
         }
