@@ -11,6 +11,7 @@
 //! ```
 
 mod array;
+mod buffer;
 mod case;
 pub mod fused;
 pub mod generate;
@@ -25,6 +26,7 @@ pub mod suite;
 mod value;
 
 pub use array::Array;
+pub use buffer::Buffer;
 pub use case::{Case, Formula, Operand, Passing};
-pub use runner::{Buffer, Loaded, Tally, check, compare};
+pub use runner::{Loaded, Tally, check, compare};
 pub use value::Value;

@@ -49,7 +49,7 @@ pub fn random_slices(cases: u64, types: &[DType], device: &Device, options: &Pla
 }
 
 /// The bytes that planning asks for when it is given none.
-pub fn least_cap(case: &Case, device: &Device, options: &PlanOptions) -> usize {
+fn least_cap(case: &Case, device: &Device, options: &PlanOptions) -> usize {
     let options = options.clone().with_workspace_cap(0);
     let Err(refusal) = device.plan_with(&case.descriptor().unwrap(), &options) else { return 0 };
     assert_eq!(refusal.kind(), ErrorKind::OutOfMemory, "{refusal}");
