@@ -16,11 +16,18 @@ const NVRTC_VARIABLE: &str = "CUTENSOR_SIM_NVRTC";
 const MEMO_VARIABLE: &str = "CUTENSOR_SIM_MEMO";
 
 /// The names under which programs look for the libraries that the simulator replaces.
-const LINKS: [&str; 5] =
-    ["libcuda.so", "libcuda.so.1", "libnvrtc.so", "libnvrtc.so.13", "libcutensor.so.2"];
+const LINKS: [&str; 6] = [
+    "libcuda.so",
+    "libcuda.so.1",
+    "libnvrtc.so",
+    "libnvrtc.so.13",
+    "libcutensor.so.2",
+    "libcublas.so.13",
+];
 
 /// These outrank the library path, so they would bring real libraries into a simulated run.
-const OVERRIDES: [&str; 2] = ["CUTENSOR_LIBRARY", "CUTENSOR_NVRTC_LIBRARY"];
+const OVERRIDES: [&str; 3] =
+    ["CUTENSOR_LIBRARY", "CUTENSOR_CUBLAS_LIBRARY", "CUTENSOR_NVRTC_LIBRARY"];
 
 /// Fetches NVRTC and returns the variables with which the simulator can compile kernels.
 pub fn compiler_variables() -> Result<[(&'static str, PathBuf); 2]> {

@@ -130,6 +130,7 @@ impl Options {
         command.env("LD_LIBRARY_PATH", path.expect("the build folder's name has no colon"));
         // These stop `cutensor-sys` from going on to find a real library where a double is left out.
         command.env("CUTENSOR_LIBRARY", &links).env("CUTENSOR_NVRTC_LIBRARY", &links);
+        command.env("CUTENSOR_CUBLAS_LIBRARY", &links);
         command.envs(self.settings.iter().map(|(name, value)| (name, value.to_string())));
         if env::var_os(config::MEMO).is_none() {
             command.env(config::MEMO, build_folder().join("simulator-memo"));
@@ -169,7 +170,7 @@ impl Options {
 
     /// A folder in which the simulator goes by the names of NVIDIA's libraries.
     fn links(&self) -> PathBuf {
-        let mut names = vec!["libcuda.so", "libcuda.so.1"];
+        let mut names = vec!["libcuda.so", "libcuda.so.1", "libcublas.so.13"];
         let mut folder = String::from("simulator-cuda");
         if !self.without_nvrtc {
             names.extend(["libnvrtc.so", "libnvrtc.so.13"]);

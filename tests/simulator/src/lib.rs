@@ -1,6 +1,6 @@
-//! Strict doubles of the CUDA driver, NVRTC and cuTENSOR, for Linux.
+//! Strict doubles of the CUDA driver, NVRTC, cuTENSOR and a little of cuBLAS, for Linux.
 //!
-//! The crate is built twice. The shared library stands in for all three of NVIDIA's libraries, so
+//! The crate is built twice. The shared library stands in for all four of NVIDIA's libraries, so
 //! that unmodified CUDA code runs with no GPU. The Rust library is the harness that puts a test
 //! under them:
 //!
@@ -20,6 +20,7 @@
 
 mod config;
 mod counters;
+mod cublas;
 mod cutensor;
 mod driver;
 mod fault;

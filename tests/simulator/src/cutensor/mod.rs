@@ -21,6 +21,7 @@ pub use self::job::Job;
 use self::operation::Operation;
 use self::plan::{Plan, Preference};
 use self::tensor::Tensor;
+pub use self::types::Type;
 use crate::FaultKind;
 use crate::config::{CONFIG, CUDA_VERSION};
 use crate::fault::{Failure, Outcome, require};

@@ -1,4 +1,4 @@
-//! The simulated machine that all three doubles share, and the way into it.
+//! The simulated machine that all the doubles share, and the way into it.
 
 pub mod capture;
 pub mod clock;
@@ -24,7 +24,7 @@ use self::stream::{Event, Stream};
 use self::table::{Id, Table, next_id};
 use crate::fault::{Failure, Outcome, fault, require};
 use crate::nvrtc::Program;
-use crate::{Counters, Fault, FaultKind, cutensor};
+use crate::{Counters, Fault, FaultKind, cublas, cutensor};
 
 #[derive(Default)]
 pub struct Machine {
@@ -46,6 +46,7 @@ pub struct Machine {
     pub executables: Table<Executable>,
     pub programs: Table<Program>,
     pub cutensor: cutensor::State,
+    pub cublas: Table<cublas::Handle>,
 
     /// The entry point now running.
     pub call: &'static str,
@@ -166,5 +167,6 @@ impl Machine {
             .chain(self.executables.live())
             .chain(self.programs.live())
             .chain(self.cutensor.live())
+            .chain(self.cublas.live())
     }
 }

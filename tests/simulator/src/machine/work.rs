@@ -4,6 +4,7 @@ use super::Machine;
 use super::clock::Ticket;
 use super::history::Access;
 use super::kernel::KernelLaunch;
+use crate::cublas::Gemm;
 use crate::cutensor::Job;
 use crate::fault::{Outcome, require};
 
@@ -13,6 +14,7 @@ pub enum Work {
     Copy { to: u64, from: u64, len: usize },
     Kernel(KernelLaunch),
     Cutensor(Job),
+    Gemm(Gemm),
 }
 
 impl Machine {
@@ -45,6 +47,7 @@ impl Machine {
             }
             Work::Kernel(ref launch) => self.run_kernel(launch, ticket),
             Work::Cutensor(ref job) => job.run(self, ticket),
+            Work::Gemm(ref gemm) => gemm.run(self, ticket),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod capture;
 mod control;
+mod cublas;
 mod cutensor_results;
 mod cutensor_rules;
 mod library;
