@@ -3,29 +3,35 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use cutensor::Device;
 use cutensor::cudarc_0_19::cudarc::driver::sys::CUevent_flags;
-use cutensor::cudarc_0_19::cudarc::driver::{CudaSlice, CudaStream};
+use cutensor::cudarc_0_19::cudarc::driver::{CudaEvent, CudaStream};
 
 /// The first GPU.
 pub struct Gpu {
     /// Our device on it.
     pub device: Device,
     /// The stream of that device, for peers.
-    pub stream: Arc<CudaStream>,
+    pub(crate) stream: Arc<CudaStream>,
 }
 
 impl Gpu {
-    /// The GPU; or none, after saying that `group` is skipped and why.
-    pub fn open(group: &str) -> Option<Self> {
-        let device = Device::cuda(0).inspect_err(|error| Self::skip(group, error)).ok()?;
-        let stream = Arc::clone(cutensor::cudarc_0_19::stream(&device)?);
-        Some(Self { device, stream })
+    /// Opens the GPU, and says what it is.
+    pub fn open() -> Result<Self> {
+        let device = Device::cuda(0)?;
+        let stream = cutensor::cudarc_0_19::stream(&device).context("the device has no stream")?;
+        let gpu = Self { stream: Arc::clone(stream), device };
+        println!("{}", gpu.device.description());
+        if gpu.is_simulated() {
+            println!("This is no measurement: the simulator only checks results, at tiny sizes.");
+        }
+        Ok(gpu)
     }
 
-    /// Says that `what` is skipped, with the first line of the reason.
-    pub fn skip(what: &str, reason: &dyn std::fmt::Display) {
-        println!("skipped {what}: {}", reason.to_string().lines().next().unwrap_or_default());
+    /// The GPU; or none, after saying that `group` is skipped and why.
+    pub fn open_for(group: &str) -> Option<Self> {
+        Self::open().inspect_err(|error| crate::skip(group, error)).ok()
     }
 
     /// Whether this is the simulator, on which benchmarks only show that they still run.
@@ -38,25 +44,16 @@ impl Gpu {
         if self.is_simulated() { simulated } else { real }
     }
 
-    /// A closure that copies `bytes` within the GPU, so moving twice that: the peer of work that
-    /// bandwidth bounds.
-    pub fn device_copy(&self, bytes: usize) -> impl FnMut() + '_ {
-        let values = crate::random(bytes / 4, |value| value);
-        let source = self.stream.clone_htod(&values).expect("the source fits on the GPU");
-        let mut destination: CudaSlice<f32> = source.clone();
-        move || self.stream.memcpy_dtod(&source, &mut destination).expect("the copy is enqueued")
+    /// An event that is timed, after all that is enqueued so far.
+    pub(crate) fn mark(&self) -> Result<CudaEvent> {
+        Ok(self.stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT))?)
     }
 
-    pub(crate) fn time(&self, enqueue: impl FnOnce()) -> Duration {
-        let mark = || {
-            self.stream
-                .record_event(Some(CUevent_flags::CU_EVENT_DEFAULT))
-                .expect("an event is recorded")
-        };
-        let start = mark();
+    pub(crate) fn time(&self, enqueue: impl FnOnce()) -> Result<Duration> {
+        let start = self.mark()?;
         enqueue();
-        let milliseconds = start.elapsed_ms(&mark()).expect("the GPU completes the work");
+        let milliseconds = start.elapsed_ms(&self.mark()?)?;
         // Criterion rejects a time of zero.
-        Duration::from_secs_f64(f64::from(milliseconds) / 1e3).max(Duration::from_nanos(1))
+        Ok(Duration::from_secs_f64(f64::from(milliseconds) / 1e3).max(Duration::from_nanos(1)))
     }
 }

@@ -1,19 +1,16 @@
-//! What the benchmarks share: timing beside peers, a GPU if there is one, and random data.
+//! What the benchmarks share, and the comparison with other libraries on a GPU.
 
-mod comparison;
-mod cublas;
+pub mod compare;
 mod gpu;
-mod raw;
+mod ratios;
 
-pub use comparison::{Comparison, criterion};
-pub use cublas::Cublas;
 use cutensor::{Device, Element, Tensor};
 pub use gpu::Gpu;
-pub use raw::RawContraction;
+pub use ratios::{Ratios, criterion};
 
-/// `count` seeded values, made from numbers in [−1, 1). Zeros would flatter a GPU's clock rate.
-pub fn random<T>(count: usize, convert: impl Fn(f32) -> T) -> Vec<T> {
-    let mut generator = fastrand::Rng::with_seed(count as u64);
+/// `count` values made from numbers in [−1, 1). Zeros would flatter a GPU's clock rate.
+pub fn random<T>(count: usize, seed: u64, convert: impl Fn(f32) -> T) -> Vec<T> {
+    let mut generator = fastrand::Rng::with_seed(seed);
     (0..count).map(|_| convert(2.0 * generator.f32() - 1.0)).collect()
 }
 
@@ -23,6 +20,11 @@ pub fn random_tensor<T: Element>(
     extents: &[usize],
     convert: impl Fn(f32) -> T,
 ) -> Tensor {
-    let values = random(extents.iter().product(), convert);
+    let values = random(extents.iter().product(), 0, convert);
     Tensor::from_slice(device, extents, &values).expect("the operand fits in memory")
+}
+
+/// Says that `what` is skipped, with the first line of the reason.
+fn skip(what: &str, reason: &dyn std::fmt::Display) {
+    println!("skipped {what}: {}", format!("{reason:#}").lines().next().unwrap_or_default());
 }

@@ -9,14 +9,8 @@ use anyhow::{Context, Result, ensure};
 use crate::workspace;
 
 /// Each program, with the Cargo option that selects it.
-const PROGRAMS: [(&str, &str); 6] = [
-    ("--bin", "cutensor"),
-    ("--test", "conformance"),
-    ("--bench", "operations"),
-    ("--bench", "fused"),
-    ("--bench", "graph"),
-    ("--bench", "sparse"),
-];
+const PROGRAMS: [(&str, &str); 3] =
+    [("--bin", "cutensor"), ("--test", "conformance"), ("--bench", "benchmarks")];
 
 /// The bundle has to be small enough to carry to any machine.
 const MAX_BYTES: u64 = 40 << 20;

@@ -1,8 +1,8 @@
-//! Fused graphs beside the unfused sequence and, on a GPU, beside cuTENSOR and a device copy.
+//! Fused graphs on the CPU, beside the unfused sequence.
 
 use criterion::Criterion;
-use cutensor::{DType, Device, Engine, Input, Plan, PlanOptions, Result, Tensor};
-use cutensor_benches::{Comparison, Gpu, criterion, random_tensor};
+use cutensor::{DType, Device, Input, Plan, Result, Tensor};
+use cutensor_benches::{Ratios, random_tensor};
 use cutensor_fused::{Fused, FusedBuilder, FusedRef};
 
 /// Each graph's name, number of inputs and program.
@@ -34,9 +34,9 @@ impl Workload {
         Ok(Self { device: device.clone(), graph, inputs })
     }
 
-    fn plan(&self, graph: &Fused, options: &PlanOptions) -> Result<Plan> {
+    fn plan(&self, graph: &Fused) -> Result<Plan> {
         let layouts = vec![self.inputs[0].descriptor().clone(); graph.inputs().len()];
-        self.device.plan_with(&graph.bind(&layouts)?, options)
+        self.device.plan(&graph.bind(&layouts)?)
     }
 
     fn blanks(&self, count: usize) -> Result<Vec<Tensor>> {
@@ -45,16 +45,16 @@ impl Workload {
             .collect()
     }
 
-    fn time(&self, comparison: &mut Comparison<'_>, contender: &str, plan: &Plan) -> Result<()> {
+    fn time(&self, ratios: &mut Ratios<'_>, contender: &str, plan: &Plan) -> Result<()> {
         let mut results = self.blanks(plan.outputs().len())?;
         let inputs: Vec<_> = self.inputs.iter().map(Input::from).collect();
         let mut outputs: Vec<_> = results.iter_mut().map(Tensor::view_mut).collect();
-        comparison.time(contender, || plan.execute(&inputs, &mut outputs, &[]).unwrap());
+        ratios.time(contender, || plan.execute(&inputs, &mut outputs, &[]).unwrap());
         Ok(())
     }
 
     /// One plan for each step, with its result in a tensor that was allocated beforehand.
-    fn time_unfused(&self, comparison: &mut Comparison<'_>) -> Result<()> {
+    fn time_unfused(&self, ratios: &mut Ratios<'_>) -> Result<()> {
         let mut plans = Vec::new();
         for (primitive, operands) in self.graph.steps() {
             let builder = FusedBuilder::new();
@@ -67,10 +67,10 @@ impl Workload {
             };
             let result =
                 builder.apply(*primitive, &operands.iter().map(operand).collect::<Vec<_>>());
-            plans.push(self.plan(&builder.finish([result])?, &PlanOptions::new())?);
+            plans.push(self.plan(&builder.finish([result])?)?);
         }
         let mut results = self.blanks(plans.len())?;
-        comparison.time("unfused", || {
+        ratios.time("unfused", || {
             for (step, (plan, (_, operands))) in plans.iter().zip(self.graph.steps()).enumerate() {
                 let (earlier, later) = results.split_at_mut(step);
                 let input = |operand: &FusedRef| match *operand {
@@ -86,49 +86,16 @@ impl Workload {
     }
 }
 
-fn on_cpu(criterion: &mut Criterion) -> Result<()> {
+pub fn on_cpu(criterion: &mut Criterion) -> Result<()> {
     for (name, inputs, program) in GRAPHS {
         for (size, length) in [("4K", 1 << 12), ("16M", 1 << 24)] {
             let workload = Workload::new(&Device::cpu(), inputs, program, length)?;
-            let mut comparison = Comparison::new(criterion, format!("cpu/fused/{name}/{size}"));
-            let plan = workload.plan(&workload.graph, &PlanOptions::new())?;
-            workload.time(&mut comparison, "fused", &plan)?;
-            workload.time_unfused(&mut comparison)?;
-            comparison.finish();
+            let mut ratios = Ratios::new(criterion, format!("fused/cpu/{name}/{size}"));
+            let plan = workload.plan(&workload.graph)?;
+            workload.time(&mut ratios, "fused", &plan)?;
+            workload.time_unfused(&mut ratios)?;
+            ratios.finish();
         }
     }
-    Ok(())
-}
-
-fn on_gpu(criterion: &mut Criterion, gpu: &Gpu) -> Result<()> {
-    let length = gpu.size(1 << 25, 1 << 8);
-    for (name, inputs, program) in GRAPHS {
-        let case = format!("gpu/fused/{name}");
-        let workload = Workload::new(&gpu.device, inputs, program, length)?;
-        let mut comparison = Comparison::on_gpu(criterion, gpu, &case);
-        for engine in [Engine::Nvrtc, Engine::Cutensor] {
-            match workload.plan(&workload.graph, &PlanOptions::new().with_engine(engine)) {
-                Ok(plan) => workload.time(&mut comparison, engine.name(), &plan)?,
-                Err(reason) => Gpu::skip(&format!("{case}/{engine}"), &reason),
-            }
-        }
-        // A copy reads and writes its bytes, so half the graph's traffic moves as much.
-        let tensors = inputs + workload.graph.outputs().len();
-        comparison.time("device_copy", gpu.device_copy(tensors * length * size_of::<f32>() / 2));
-        if let Err(reason) = workload.time_unfused(&mut comparison) {
-            Gpu::skip(&format!("{case}/unfused"), &reason);
-        }
-        comparison.finish();
-    }
-    Ok(())
-}
-
-fn main() -> Result<()> {
-    let mut criterion = criterion();
-    on_cpu(&mut criterion)?;
-    if let Some(gpu) = Gpu::open("gpu/fused") {
-        on_gpu(&mut criterion, &gpu)?;
-    }
-    criterion.final_summary();
     Ok(())
 }

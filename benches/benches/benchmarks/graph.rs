@@ -1,13 +1,13 @@
 //! Graphs: fused beside unfused, replay beside single launches, and the time to compile.
 
-#[path = "../../crates/cutensor-graph/examples/decode/model.rs"]
+#[path = "../../../crates/cutensor-graph/examples/decode/model.rs"]
 mod model;
-#[path = "../../crates/cutensor-graph/examples/decode/weights.rs"]
+#[path = "../../../crates/cutensor-graph/examples/decode/weights.rs"]
 mod weights;
 
 use criterion::Criterion;
 use cutensor::{DType, Device, Result, Tensor, TensorDescriptor};
-use cutensor_benches::{Comparison, Gpu, random_tensor};
+use cutensor_benches::{Gpu, Ratios, random_tensor};
 use cutensor_graph::{CompileOptions, Graph, Pass, View};
 use model::{Decoder, Model};
 
@@ -59,7 +59,7 @@ fn unfused() -> CompileOptions {
 }
 
 fn compare_fusion(
-    mut comparison: Comparison<'_>,
+    mut ratios: Ratios<'_>,
     device: &Device,
     recipe: Recipe,
     extents: [usize; 2],
@@ -78,15 +78,15 @@ fn compare_fusion(
     let mut written = [("t", table.view_mut()), ("y", y.view_mut())];
     for (contender, options) in [("fused", CompileOptions::new()), ("unfused", unfused())] {
         let mut compiled = graph.compile_with(device, &options)?;
-        comparison
+        ratios
             .time(contender, || compiled.run(&inputs, &mut written, &[]).expect("the graph runs"));
     }
-    comparison.finish();
+    ratios.finish();
     Ok(())
 }
 
 fn compare_decoding(
-    mut comparison: Comparison<'_>,
+    mut ratios: Ratios<'_>,
     device: &Device,
     contenders: &[(&str, CompileOptions)],
 ) -> Result<()> {
@@ -99,10 +99,10 @@ fn compare_decoding(
         };
         // The second run captures.
         step();
-        comparison.time(contender, step);
+        ratios.time(contender, step);
         decoder.prediction()?;
     }
-    comparison.finish();
+    ratios.finish();
     Ok(())
 }
 
@@ -137,52 +137,42 @@ fn long_graph(count: usize, has_backward: bool) -> Result<Graph> {
     Ok(graph)
 }
 
-fn cpu(criterion: &mut Criterion) -> Result<()> {
+pub fn on_cpu(criterion: &mut Criterion) -> Result<()> {
     let device = Device::cpu_serial();
     for (name, recipe) in RECIPES {
         for extents @ [rows, columns] in [[64, 1024], [2048, 4096]] {
-            let comparison =
-                Comparison::new(criterion, format!("graph/cpu/{name}/{rows}x{columns}"));
-            compare_fusion(comparison, &device, recipe, extents)?;
+            let ratios = Ratios::new(criterion, format!("graph/cpu/{name}/{rows}x{columns}"));
+            compare_fusion(ratios, &device, recipe, extents)?;
         }
     }
     let contenders = [("fused", CompileOptions::new()), ("unfused", unfused())];
-    compare_decoding(Comparison::new(criterion, "graph/cpu/decode"), &device, &contenders)?;
+    compare_decoding(Ratios::new(criterion, "graph/cpu/decode"), &device, &contenders)
+}
 
+pub fn compiling(criterion: &mut Criterion) -> Result<()> {
+    let device = Device::cpu_serial();
     for (name, has_backward) in [("forward", false), ("forward_and_backward", true)] {
-        let mut comparison = Comparison::new(criterion, format!("graph/compile/{name}"));
+        let mut ratios = Ratios::new(criterion, format!("graph/compile/{name}"));
         for count in [1_000, 10_000] {
             let graph = long_graph(count, has_backward)?;
             let compile = || drop(graph.compile(&device).expect("the graph compiles"));
-            comparison.time(&format!("{count}_ops"), compile);
+            ratios.time(&format!("{count}_ops"), compile);
         }
-        comparison.finish();
+        ratios.finish();
     }
     Ok(())
 }
 
-fn gpu(criterion: &mut Criterion) -> Result<()> {
-    let Some(gpu) = Gpu::open("graph/gpu") else { return Ok(()) };
+pub fn on_gpu(criterion: &mut Criterion) -> Result<()> {
+    let Some(gpu) = Gpu::open_for("graph/gpu") else { return Ok(()) };
     for (name, recipe) in RECIPES {
-        let comparison = Comparison::on_gpu(criterion, &gpu, format!("graph/gpu/{name}"));
-        compare_fusion(comparison, &gpu.device, recipe, gpu.size([8192, 4096], [4, 64]))?;
+        let ratios = Ratios::on_gpu(criterion, &gpu, format!("graph/gpu/{name}"));
+        compare_fusion(ratios, &gpu.device, recipe, gpu.size([8192, 4096], [4, 64]))?;
     }
     let contenders = [
         ("replay", CompileOptions::new()),
         ("single_launches", CompileOptions::new().with_replay(false)),
         ("unfused_single_launches", unfused().with_replay(false)),
     ];
-    compare_decoding(
-        Comparison::on_gpu(criterion, &gpu, "graph/gpu/decode"),
-        &gpu.device,
-        &contenders,
-    )
-}
-
-fn main() -> Result<()> {
-    let mut criterion = cutensor_benches::criterion();
-    cpu(&mut criterion)?;
-    gpu(&mut criterion)?;
-    criterion.final_summary();
-    Ok(())
+    compare_decoding(Ratios::on_gpu(criterion, &gpu, "graph/gpu/decode"), &gpu.device, &contenders)
 }

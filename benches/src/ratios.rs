@@ -16,7 +16,7 @@ pub fn criterion() -> Criterion {
 }
 
 /// A criterion group whose first contender is ours, and whose others are its peers.
-pub struct Comparison<'a> {
+pub struct Ratios<'a> {
     group: BenchmarkGroup<'a, WallTime>,
     case: String,
     gpu: Option<&'a Gpu>,
@@ -24,7 +24,7 @@ pub struct Comparison<'a> {
     best: Vec<(String, Option<f64>)>,
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> Ratios<'a> {
     /// A case timed by the host's clock.
     pub fn new(criterion: &'a mut Criterion, case: impl Into<String>) -> Self {
         let case = case.into();
@@ -48,7 +48,7 @@ impl<'a> Comparison<'a> {
             bencher.iter_custom(|iterations| {
                 let mut repeat = || (0..iterations).for_each(|_| run());
                 let elapsed = match self.gpu {
-                    Some(gpu) => gpu.time(repeat),
+                    Some(gpu) => gpu.time(repeat).expect("the GPU completes the work"),
                     None => {
                         let start = Instant::now();
                         repeat();

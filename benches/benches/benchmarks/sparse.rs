@@ -5,7 +5,7 @@ use cutensor::{
     BlockSparseDescriptor, BlockSparseOperand, ComputeType, DType, Device, OperationDescriptor,
     Result, Scalar, Tensor, TensorDescriptor,
 };
-use cutensor_benches::{Comparison, Gpu, criterion, random_tensor};
+use cutensor_benches::{Gpu, Ratios, random_tensor};
 
 /// The product of two `size` by `size` matrices, cut into square blocks of `extent`. Each stores the
 /// blocks whose row and column have the same of `sectors` charges: one block in `sectors`.
@@ -21,7 +21,7 @@ fn product(size: usize, extent: usize, sectors: usize) -> Result<OperationDescri
 }
 
 fn time(
-    comparison: &mut Comparison<'_>,
+    ratios: &mut Ratios<'_>,
     contender: &str,
     device: &Device,
     operation: &OperationDescriptor,
@@ -30,59 +30,48 @@ fn time(
     let factor = random_tensor(device, plan.inputs()[0].extents(), f64::from);
     let mut result = Tensor::zeros(device, operation.output().extents(), DType::F64)?;
     let (inputs, mut outputs) = ([(&factor).into(), (&factor).into()], [result.view_mut()]);
-    comparison.time(contender, || {
+    ratios.time(contender, || {
         plan.execute(&inputs, &mut outputs, &[Scalar::ONE]).expect("the product runs");
     });
     Ok(())
 }
 
 /// With one block in n stored, there are n² times fewer operations than in the dense product.
-fn sweep(
-    mut comparison: Comparison<'_>,
-    device: &Device,
-    size: usize,
-    extent: usize,
-) -> Result<()> {
+fn sweep(mut ratios: Ratios<'_>, device: &Device, size: usize, extent: usize) -> Result<()> {
     let matrix = TensorDescriptor::contiguous(&[size, size], DType::F64)?;
     let dense = OperationDescriptor::einsum("ij,jk->ik", &[matrix.clone(), matrix])?;
     for sectors in [16, 8, 4, 2, 1] {
         let sparse = product(size, extent, sectors)?;
-        time(&mut comparison, &format!("1_block_in_{sectors}"), device, &sparse)?;
+        time(&mut ratios, &format!("1_block_in_{sectors}"), device, &sparse)?;
     }
-    time(&mut comparison, "dense", device, &dense)?;
-    comparison.finish();
+    time(&mut ratios, "dense", device, &dense)?;
+    ratios.finish();
     Ok(())
 }
 
 /// Each case has eight times the block products of the one before.
 fn planning(criterion: &mut Criterion) -> Result<()> {
-    let (mut comparison, device) = (Comparison::new(criterion, "cpu/sparse/plan"), Device::cpu());
+    let (mut ratios, device) = (Ratios::new(criterion, "sparse/cpu/plan"), Device::cpu());
     for count in [8, 16, 32] {
         let operation = product(16 * count, 16, 1)?;
-        comparison.time(&format!("{}_products", count.pow(3)), || {
+        ratios.time(&format!("{}_products", count.pow(3)), || {
             device.plan(&operation).expect("the product is valid");
         });
     }
-    comparison.finish();
+    ratios.finish();
     Ok(())
 }
 
-fn main() -> Result<()> {
-    let mut criterion = criterion();
+pub fn on_cpu(criterion: &mut Criterion) -> Result<()> {
     for extent in [16, 64] {
-        let comparison = Comparison::new(&mut criterion, format!("cpu/sparse/{extent}"));
-        sweep(comparison, &Device::cpu_serial(), 1024, extent)?;
+        let ratios = Ratios::new(criterion, format!("sparse/cpu/{extent}"));
+        sweep(ratios, &Device::cpu_serial(), 1024, extent)?;
     }
-    planning(&mut criterion)?;
-    if let Some(gpu) = Gpu::open("gpu/sparse") {
-        let size = gpu.size(4096, 32);
-        sweep(
-            Comparison::on_gpu(&mut criterion, &gpu, "gpu/sparse"),
-            &gpu.device,
-            size,
-            size / 16,
-        )?;
-    }
-    criterion.final_summary();
-    Ok(())
+    planning(criterion)
+}
+
+pub fn on_gpu(criterion: &mut Criterion) -> Result<()> {
+    let Some(gpu) = Gpu::open_for("sparse/gpu") else { return Ok(()) };
+    let size = gpu.size(4096, 32);
+    sweep(Ratios::on_gpu(criterion, &gpu, "sparse/gpu"), &gpu.device, size, size / 16)
 }
