@@ -33,7 +33,7 @@ def element_wise(text: str, inputs: list[str], outputs: list[str]) -> Program:
     """The syntax of a fused program is Python's."""
     source = f"def program({', '.join(inputs)}): {text}; return [{', '.join(outputs)}]"
     scope: dict[str, Any] = dict(FUNCTIONS)
-    exec(source, scope)
+    exec(source, scope)  # noqa: S102 (the programs are the comparison's own)
     program: Program = scope["program"]
     return program
 
@@ -97,7 +97,7 @@ def answer(request: dict[str, Any], replies: BinaryIO, evictor: torch.Tensor) ->
     for contender in request["contenders"]:
         try:
             seconds, results = measure(contender)
-        except Exception as error:  # Its compiler alone raises errors of many kinds.
+        except Exception as error:  # noqa: BLE001 (its compilers raise errors of many kinds)
             send(replies, {"skipped": f"{type(error).__name__}: {error}"}, [])
         else:
             send(replies, {"seconds": seconds}, results)
