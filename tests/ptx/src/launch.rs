@@ -50,4 +50,6 @@ pub struct Report {
     /// The bytes of the 32-byte sectors that those requests touched. Perfectly coalesced accesses
     /// make this equal to `global_bytes_requested`.
     pub global_bytes_moved: u64,
+    /// The part of `global_bytes_requested` that accesses of 16 bytes or more asked for.
+    pub global_bytes_wide: u64,
 }

@@ -5,12 +5,13 @@
 use std::collections::BTreeMap;
 
 use cutensor_core::DType;
-use cutensor_core::nest::Rows;
+use cutensor_core::nest::{Nest, Rows};
 use cutensor_core::program::{Instruction, Program, Store, Value};
 
 use super::arguments::Binding;
 use super::expression::{self, element_type, value_type};
-use super::lanes::Lanes;
+use super::lanes::{Cut, Lanes};
+use super::transfer::{self, Load, Transfer};
 use super::writer::{Writer, emit};
 
 /// Values that are already at hand, each with an expression for it that may use `lane`.
@@ -35,6 +36,11 @@ impl Goal {
     pub fn roots(&self) -> impl Iterator<Item = Value> {
         self.values.iter().copied().chain(self.stores.iter().flat_map(|store| store.operands()))
     }
+
+    /// All the values that it needs, in order.
+    fn values_given(&self, nest: &Nest, known: &Known) -> Vec<Value> {
+        reached(nest.program(), self.roots(), |value| known.contains_key(&value))
+    }
 }
 
 /// `roots` and all that they are computed from, in order, not looking behind a value that `stops`.
@@ -53,36 +59,63 @@ pub(super) fn reached(
     (0..is_reached.len()).filter(|&value| is_reached[value]).collect()
 }
 
-/// A pack in registers, and its place in a tensor.
-pub(super) struct Transfer {
-    pack: String,
-    address: String,
-    stride: String,
+/// The evaluation of several packs by one thread, which loads them all before it uses any.
+pub(super) struct Turns<'a> {
+    pub count: usize,
+    lanes: Lanes,
+    loads: Vec<Load>,
+    known: &'a Known,
+    goal: &'a Goal,
+}
+
+impl<'a> Turns<'a> {
+    pub fn new(nest: &Nest, lanes: Lanes, known: &'a Known, goal: &'a Goal) -> Self {
+        let is_read_at_each_point = |strides: &[isize]| strides.iter().any(|&stride| stride != 0);
+        let loads =
+            transfer::loads(nest, &goal.values_given(nest, known), known, is_read_at_each_point);
+        Self { count: transfer::turns(nest, lanes, &loads), lanes, loads, known, goal }
+    }
+
+    /// `enter` opens one scope, in which the pack of `turn` exists and has its indices.
+    pub fn evaluate(&self, writer: &mut Writer, enter: impl Fn(&mut Writer)) {
+        let for_each_turn = |writer: &mut Writer, body: &dyn Fn(&mut Writer)| {
+            writer.unrolled_loop("turn", self.count);
+            enter(writer);
+            body(writer);
+            writer.line("}");
+            writer.line("}");
+        };
+        let mut known = self.known.clone();
+        if self.count > 1 {
+            writer.declare_packs(self.lanes, &self.loads, (self.count, "turn"), &mut known);
+            for_each_turn(writer, &|writer| writer.load_packs(self.lanes, &self.loads, "turn"));
+        }
+        for_each_turn(writer, &|writer| writer.evaluate(self.lanes, &known, self.goal));
+    }
 }
 
 impl Writer<'_> {
     /// Emits `goal` into the current scope. Every `Reduce` that it needs must be `known`.
     pub fn evaluate(&mut self, lanes: Lanes, known: &Known, goal: &Goal) {
         let (nest, program) = (self.nest, self.nest.program());
-        let values = reached(program, goal.roots(), |value| known.contains_key(&value));
-        let mut known = known.clone();
-        if lanes.width > 1 {
-            self.load_packs(lanes, &values, &mut known);
-        }
+        let (values, mut known) = (goal.values_given(nest, known), known.clone());
+        let loads = transfer::loads(nest, &values, &known, |strides| lanes.moves(strides));
+        self.declare_packs(lanes, &loads, (1, "0"), &mut known);
+        self.load_packs(lanes, &loads, "0");
         let (packed, direct): (Vec<Store>, Vec<Store>) =
             goal.stores.iter().partition(|store| lanes.width > 1 && store.row.is_none());
         let results: Vec<Transfer> = packed
             .iter()
             .map(|&Store { output, .. }| {
-                let (name, access) = (format!("output{output}"), &nest.outputs()[output]);
+                let tensor = nest.inputs().len() + output;
+                let (name, access) = self.tensor(tensor);
                 emit!(self, "Pack<{}, {}> {name};", element_type(access.dtype()), lanes.width);
-                let stride = self.stride(&name, &access.strides, lanes.axis);
-                Transfer { pack: name, address: self.output_address(output), stride }
+                self.pack_in(name, tensor, lanes)
             })
             .collect();
 
         if lanes.width > 1 {
-            self.unrolled_loop("lane", lanes.width);
+            self.enter_lane(lanes);
         }
         for &value in &values {
             let expression =
@@ -103,68 +136,6 @@ impl Writer<'_> {
         }
     }
 
-    /// Loads the packs of the inputs that differ between lanes, and makes their elements known.
-    fn load_packs(&mut self, lanes: Lanes, values: &[Value], known: &mut Known) {
-        let nest = self.nest;
-        let mut loads = Vec::new();
-        for &value in values {
-            let (input, condition) = match nest.program().instructions()[value] {
-                Instruction::Load(input) => (input, None),
-                Instruction::LoadUnlessZero { input, scalar } => (input, Some(scalar)),
-                _ => continue,
-            };
-            let access = &nest.inputs()[input];
-            if known.contains_key(&value) || !lanes.moves(&access.strides) {
-                continue;
-            }
-            let pack = format!("loaded{value}");
-            emit!(self, "Pack<{}, {}> {pack} = {{}};", element_type(access.dtype()), lanes.width);
-            known.insert(value, format!("{pack}.at[lane]"));
-            let transfer = self.input_transfer(pack, input, lanes);
-            if let Some(scalar) = condition {
-                emit!(self, "if {} {{", self.scalar_is_nonzero(scalar));
-                self.transfer("load", lanes, &[transfer]);
-                self.line("}");
-            } else {
-                loads.push(transfer);
-            }
-        }
-        self.transfer("load", lanes, &loads);
-    }
-
-    /// The transfer between `pack` and an input at the current point.
-    pub fn input_transfer(&mut self, pack: String, input: usize, lanes: Lanes) -> Transfer {
-        let strides = &self.nest.inputs()[input].strides;
-        let stride = self.stride(&format!("input{input}"), strides, lanes.axis);
-        Transfer { pack, address: self.input_address(input), stride }
-    }
-
-    /// Moves whole, aligned packs in one access each, and others by lane. One branch decides for
-    /// all, so that the accesses are in flight together.
-    pub fn transfer(&mut self, verb: &str, lanes: Lanes, transfers: &[Transfer]) {
-        let by_lane = |Transfer { pack, address, stride }: &Transfer| {
-            format!("{verb}_lanes({pack}, {address}, {stride}, count);")
-        };
-        let (contiguous, strided): (Vec<_>, Vec<_>) =
-            transfers.iter().partition(|transfer| transfer.stride == "1");
-        strided.into_iter().for_each(|transfer| self.line(&by_lane(transfer)));
-        if contiguous.is_empty() {
-            return;
-        }
-        let width = lanes.width;
-        let aligned: Vec<String> = contiguous
-            .iter()
-            .map(|transfer| format!("holds_pack<{width}>{}", transfer.address))
-            .collect();
-        emit!(self, "if (count == {width} && {}) {{", aligned.join(" && "));
-        for Transfer { pack, address, .. } in &contiguous {
-            emit!(self, "{verb}_pack({pack}, {address});");
-        }
-        self.line("} else {");
-        contiguous.into_iter().for_each(|transfer| self.line(&by_lane(transfer)));
-        self.line("}");
-    }
-
     fn compute(&mut self, value: Value, lanes: Lanes) -> String {
         let (nest, program) = (self.nest, self.nest.program());
         let name = |value: Value| format!("v{value}");
@@ -182,7 +153,7 @@ impl Writer<'_> {
                 let lane = self.lane_offset(&tensor, &access.strides, lanes);
                 format!(
                     "{guard}{exists} ? {}[(Offset)({offset}{lane})] : {zero}",
-                    self.input_address(input)
+                    self.address(input)
                 )
             }
             Instruction::Scalar(scalar) => self.scalar(scalar),
@@ -237,9 +208,9 @@ impl Writer<'_> {
     pub fn load(&mut self, input: usize) -> String {
         let access = &self.nest.inputs()[input];
         if !access.is_uniform() {
-            return format!("*{}", self.input_address(input));
+            return format!("*{}", self.address(input));
         }
-        let (pointer, dtype) = (self.input(input), access.dtype());
+        let (pointer, dtype) = (self.pointer(input), access.dtype());
         let binding = Binding::InputValue(input, dtype);
         let value = self.arguments.bound(element_type(dtype), &format!("value{input}"), binding);
         // The casts make both arms prvalues, or the argument's address would be taken.
@@ -248,7 +219,7 @@ impl Writer<'_> {
     }
 
     fn store(&mut self, Store { output, value, row }: Store, lanes: Lanes) -> String {
-        let address = self.output_address(output);
+        let address = self.address(self.nest.inputs().len() + output);
         let Some(row) = row else { return format!("*{address} = v{value};") };
         let (tensor, access) = (format!("output{output}"), &self.nest.outputs()[output]);
         let (exists, offset) = self.row(&tensor, access.rows, row);
@@ -267,7 +238,8 @@ impl Writer<'_> {
 
     /// A term to append to an offset, which takes it from the first lane to the current one.
     pub fn lane_offset(&mut self, name: &str, strides: &[isize], lanes: Lanes) -> String {
-        if !lanes.moves(strides) {
+        // The lanes of a flat pack have indices of their own.
+        if lanes.cut == Cut::Flat || !lanes.moves(strides) {
             return String::new();
         }
         format!(" + lane * {}", self.stride(name, strides, lanes.axis))
@@ -279,7 +251,7 @@ impl Writer<'_> {
         self.arguments.bound(value_type(dtype), &format!("scalar{scalar}"), binding)
     }
 
-    fn scalar_is_nonzero(&mut self, scalar: usize) -> String {
+    pub fn scalar_is_nonzero(&mut self, scalar: usize) -> String {
         expression::is_nonzero(self.nest.program().scalars()[scalar], &self.scalar(scalar))
     }
 }

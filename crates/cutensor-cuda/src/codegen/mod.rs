@@ -2,14 +2,17 @@
 //! no library.
 //!
 //! Sources need no header. Extents and strides are arguments, so a source depends only on the
-//! program, the rank, which strides are 0 or 1, the width of indices and the choice of tile.
+//! program, the rank, which strides are 0 or 1, the width of indices and the choice of tiles
+//! and packs.
 
 mod arguments;
+mod axes;
 mod evaluate;
 mod expression;
 mod family;
 mod lanes;
 mod prelude;
+mod transfer;
 mod weight;
 mod writer;
 

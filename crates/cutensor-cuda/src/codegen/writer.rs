@@ -6,18 +6,20 @@
 
 use std::collections::BTreeSet;
 
-use cutensor_core::nest::Nest;
+use cutensor_core::nest::{Access, Nest};
 use cutensor_core::{Error, ErrorKind, Result};
 
 use super::arguments::{ArgumentsBuilder, Binding};
 use super::expression::element_type;
-use super::lanes::Lanes;
+use super::lanes::{Cut, Lanes, tensors};
 use super::weight::outlined;
 use super::{Kernel, prelude};
 
 const MAX_GRID_X: usize = i32::MAX as usize;
 const MAX_GRID_Y: usize = 65_535;
 const MAX_PARAMETER_BYTES: usize = 32_764;
+/// Declares the index of an axis, along which a scope's tensors need not move.
+const INDEX: &str = "[[maybe_unused]] const Index";
 
 /// Appends a formatted line to a [`Writer`]. The arguments may themselves use the writer.
 macro_rules! emit {
@@ -34,6 +36,8 @@ pub(super) struct Writer<'a> {
     /// Whether indices need 64 bits.
     is_wide: bool,
     blocks: usize,
+    /// The blocks that must fit on a multiprocessor together, which limits registers.
+    pub resident_blocks: Option<usize>,
     /// Whether each value is computed by a call, and the functions called so far.
     pub outlined: Vec<bool>,
     pub functions: BTreeSet<String>,
@@ -44,8 +48,7 @@ pub(super) struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// Starts a kernel in which `block` counts up to `blocks`.
     pub fn new(nest: &'a Nest, blocks: usize) -> Self {
-        let spans =
-            nest.inputs().iter().chain(nest.outputs()).map(|access| access.tensor.span().len());
+        let spans = tensors(nest).map(|access| access.tensor.span().len());
         let is_wide = spans
             .chain([nest.kept_size(), nest.reduced_size()])
             .any(|size| size > i32::MAX as usize);
@@ -55,6 +58,7 @@ impl<'a> Writer<'a> {
             arguments,
             is_wide,
             blocks,
+            resident_blocks: None,
             outlined: outlined(nest.program()),
             functions: BTreeSet::new(),
             body: String::new(),
@@ -99,27 +103,58 @@ impl<'a> Writer<'a> {
     }
 
     /// Defines the indices of `axes`, outermost first, from their joint row-major index `flat`.
-    /// The axis of `lanes` counts packs in `flat`, and `count` says how many lanes exist.
+    /// The axis of `lanes` counts packs in `flat`, and `count` says how many lanes exist. A flat
+    /// pack gets only the point `first`, from which [`Self::enter_lane`] defines the indices.
     pub fn split(&mut self, flat: &str, axes: &[usize], lanes: Lanes) {
+        let Lanes { width, cut, .. } = lanes;
+        if cut == Cut::Flat {
+            let points = self.size("points", self.nest.kept_size());
+            emit!(self, "const Index first = {flat} * {width};");
+            return emit!(self, "const int count = min({points} - first, (Index){width});");
+        }
         let Some((&outermost, inner)) = axes.split_first() else { return };
         let rest = format!("rest{outermost}");
+        let name =
+            |axis| format!("{}{axis}", if lanes.width_along(axis) > 1 { "pack" } else { "i" });
         emit!(self, "Index {rest} = {flat};");
         for &axis in inner.iter().rev() {
-            let width = lanes.width_along(axis);
-            let name = if width == 1 { format!("extent{axis}") } else { format!("packs{axis}") };
-            let divisor = self.divisor(&name, self.nest.extents()[axis].div_ceil(width));
-            self.define_index(axis, &format!("peel({rest}, {divisor})"), width);
+            let divisor = format!("packs{axis}_of_{}", lanes.width_along(axis));
+            let divisor = self.divisor(&divisor, lanes.packs_along(self.nest, axis));
+            emit!(self, "{INDEX} {} = peel({rest}, {divisor});", name(axis));
         }
-        self.define_index(outermost, &rest, lanes.width_along(outermost));
+        emit!(self, "{INDEX} {} = {rest};", name(outermost));
+        if width > 1 && axes.contains(&lanes.axis) {
+            self.place_pack(lanes);
+        }
     }
 
-    fn define_index(&mut self, axis: usize, position: &str, width: usize) {
-        if width == 1 {
-            emit!(self, "const Index i{axis} = {position};");
+    /// Defines the index of a pack's first lane and its `count`, given all other indices.
+    fn place_pack(&mut self, Lanes { axis, width, cut }: Lanes) {
+        let start = format!("pack{axis} * {width}");
+        if cut == Cut::Exact {
+            return emit!(self, "{INDEX} i{axis} = {start}; const int count = {width};");
+        }
+        let length = self.size(&format!("length{axis}"), self.nest.extents()[axis]);
+        if let Cut::AlignedTo(tensor) = cut {
+            let (name, access) = self.tensor(tensor);
+            let mut strides = access.strides.to_vec();
+            strides[axis] = 0;
+            emit!(self, "const Index shift = ({}) % {width};", self.offset(&name, &strides));
+            emit!(self, "{INDEX} i{axis} = max({start}, shift) - shift;");
+            emit!(self, "const int count = min({start} + {width} - shift, {length}) - i{axis};");
         } else {
-            let length = self.size(&format!("length{axis}"), self.nest.extents()[axis]);
-            emit!(self, "const Index i{axis} = {position} * {width};");
+            emit!(self, "{INDEX} i{axis} = {start};");
             emit!(self, "const int count = min({length} - i{axis}, (Index){width});");
+        }
+    }
+
+    /// Opens the loop over a pack's lanes. A missing lane of a flat pack repeats the first, so
+    /// that its loads need no branch.
+    pub fn enter_lane(&mut self, lanes: Lanes) {
+        self.unrolled_loop("lane", lanes.width);
+        if lanes.cut == Cut::Flat {
+            let axes: Vec<usize> = (0..self.nest.extents().len()).collect();
+            self.split("first + (lane < count ? lane : 0)", &axes, Lanes::SINGLE);
         }
     }
 
@@ -143,25 +178,29 @@ impl<'a> Writer<'a> {
         if terms.is_empty() { "0".into() } else { terms.join(" + ") }
     }
 
-    /// The argument that points to an input.
-    pub fn input(&mut self, input: usize) -> String {
-        let kind = format!("const {}*", element_type(self.nest.inputs()[input].dtype()));
-        self.arguments.bound(&kind, &format!("input{input}"), Binding::Input(input))
+    /// The name and the access of one of the nest's [`tensors`].
+    pub fn tensor(&self, tensor: usize) -> (String, &'a Access) {
+        match tensor.checked_sub(self.nest.inputs().len()) {
+            None => (format!("input{tensor}"), &self.nest.inputs()[tensor]),
+            Some(output) => (format!("output{output}"), &self.nest.outputs()[output]),
+        }
     }
 
-    /// The address of an input's element at the current point.
-    pub fn input_address(&mut self, input: usize) -> String {
-        let pointer = self.input(input);
-        let offset = self.offset(&format!("input{input}"), &self.nest.inputs()[input].strides);
-        format!("({pointer} + (Offset)({offset}))")
+    /// The argument that points to a tensor.
+    pub fn pointer(&mut self, tensor: usize) -> String {
+        let (name, access) = self.tensor(tensor);
+        let (qualifier, binding) = match tensor.checked_sub(self.nest.inputs().len()) {
+            None => ("const ", Binding::Input(tensor)),
+            Some(output) => ("", Binding::Output(output)),
+        };
+        let kind = format!("{qualifier}{}*", element_type(access.dtype()));
+        self.arguments.bound(&kind, &name, binding)
     }
 
-    /// The address of an output's element at the current point.
-    pub fn output_address(&mut self, output: usize) -> String {
-        let (name, access) = (format!("output{output}"), &self.nest.outputs()[output]);
-        let kind = format!("{}*", element_type(access.dtype()));
-        let pointer = self.arguments.bound(&kind, &name, Binding::Output(output));
-        format!("({pointer} + (Offset)({}))", self.offset(&name, &access.strides))
+    /// The address of a tensor's element at the current point.
+    pub fn address(&mut self, tensor: usize) -> String {
+        let (name, access) = self.tensor(tensor);
+        format!("({} + (Offset)({}))", self.pointer(tensor), self.offset(&name, &access.strides))
     }
 
     /// Ends the kernel. Its grid repeats `parts` times along z.
@@ -181,9 +220,10 @@ impl<'a> Writer<'a> {
             ));
         }
         let functions = String::from_iter(self.functions);
+        let resident = self.resident_blocks.map(|blocks| format!(", {blocks}")).unwrap_or_default();
         let kernel = format!(
             "{functions}{definition}\nextern \"C\" __global__ void \
-             __launch_bounds__(THREADS) {}(const Arguments a) {{\n{}}}\n",
+             __launch_bounds__(THREADS{resident}) {}(const Arguments a) {{\n{}}}\n",
             Kernel::ENTRY,
             self.body
         );

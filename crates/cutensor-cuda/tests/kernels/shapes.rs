@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use cutensor_core::DType::{F32, I8};
 use cutensor_core::work::Work;
-use cutensor_core::{BinaryOp, ErrorKind};
+use cutensor_core::{BinaryOp, ErrorKind, UnaryOp};
 use cutensor_cuda::Target;
 use cutensor_cuda::codegen::{Kernels, is_tiny_batch};
 
@@ -17,7 +17,7 @@ fn kernels(work: &Work) -> Kernels {
 
 #[test]
 fn each_shape_gets_its_family() {
-    let cases: [(&str, Space, &[&str]); 10] = [
+    let cases: [(&str, Space, &[&str]); 12] = [
         ("ij,j->ij", &[('i', 99), ('j', 99)], &["element-wise"]),
         ("ij->ji", &[('i', 99), ('j', 99)], &["transposing"]),
         ("ij->ji", &[('i', 9), ('j', 9)], &["element-wise"]),
@@ -27,6 +27,12 @@ fn each_shape_gets_its_family() {
         ("ik,k->i", &[('i', 4096), ('k', 4096)], &["row kernel"]),
         ("ik,kj->ij", &[('i', 4096), ('j', 4096), ('k', 99)], &["128x128 tiles"]),
         ("ik,kj->ij", &[('i', 24), ('j', 24), ('k', 1 << 20)], &["32x32 tiles", "second stage"]),
+        ("ik,kj->ij", &[('i', 384), ('j', 376), ('k', 99)], &["64x64 tiles"]),
+        (
+            "ik,kj->ij",
+            &[('i', 384), ('j', 376), ('k', 1 << 17)],
+            &["128x128 tiles", "second stage"],
+        ),
         ("bik,bkj->bij", &[('b', 9999), ('i', 4), ('j', 4), ('k', 4)], &["batched"]),
     ];
     for (text, space, families) in cases {
@@ -68,10 +74,10 @@ fn workspace_stays_under_any_cap() {
 fn huge_tensors_get_valid_grids_and_wide_indices() {
     // Each with the points that one thread takes.
     let cases: [(&str, Space, u64, bool); 5] = [
-        ("i->i", &[('i', (1 << 31) - 1)], 16, false),
-        ("i->i", &[('i', (1 << 31) + 1)], 16, true),
-        ("i->i", &[('i', (1 << 45) + 1)], 16, true),
-        ("abcd->acbd", &[('a', 32), ('b', 8192), ('c', 32), ('d', 128)], 16, false),
+        ("i->i", &[('i', (1 << 31) - 1)], 32, false),
+        ("i->i", &[('i', (1 << 31) + 1)], 32, true),
+        ("i->i", &[('i', (1 << 45) + 1)], 32, true),
+        ("abcd->acbd", &[('a', 32), ('b', 8192), ('c', 32), ('d', 128)], 32, false),
         ("bij->bji", &[('b', 1 << 20), ('i', 64), ('j', 64)], 16, true),
     ];
     for (text, space, per_thread, is_wide) in cases {
@@ -87,9 +93,36 @@ fn huge_tensors_get_valid_grids_and_wide_indices() {
 }
 
 #[test]
+fn transposing_tiles_are_mostly_full() {
+    for side in [36, 48, 80, 96] {
+        let space = [('a', side), ('b', 28), ('c', 28), ('d', side)];
+        let kernels = kernels(&equation("abcd->dcba", &space, F32));
+        let kernel = &kernels.launches()[0];
+        assert!(kernel.why.contains("64x32 tiles"), "{}", kernel.why);
+        let share = (side * side * 28 * 28) as f64 / f64::from(kernel.grid[0] * 64 * 32);
+        assert!(share > 0.85, "{side}: {share}");
+    }
+}
+
+#[test]
+fn a_long_program_on_many_tensors_keeps_wide_accesses() {
+    let inputs = vec![Array::new("i", &[('i', 1 << 20)], F32); 12];
+    let mut sketch = Sketch::new(&inputs);
+    let first = sketch.load(0);
+    let total = (1..inputs.len()).fold(first, |total, input| {
+        let x = sketch.load(input);
+        let x = sketch.unary(UnaryOp::Exp, x);
+        sketch.binary(BinaryOp::Add, total, x)
+    });
+    sketch.store(&inputs[0], total, None);
+    let kernels = kernels(&sketch.finish(""));
+    assert_eq!(kernels.launches()[0].why, "element-wise kernel, 4 elements at a time");
+}
+
+#[test]
 fn drifting_sizes_share_a_few_sources() {
     for (text, most) in
-        [("ij,j->ij", 1), ("ij->ji", 3), ("ij->i", 2), ("ij->j", 4), ("ik,kj->ij", 2)]
+        [("ij,j->ij", 2), ("ij->ji", 2), ("ij->i", 2), ("ij->j", 7), ("ik,kj->ij", 5)]
     {
         let sources: HashSet<_> = (0..300)
             .map(|step| [('i', 100 + 13 * step), ('j', 4000 - 11 * step), ('k', 50 + step)])

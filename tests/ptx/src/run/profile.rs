@@ -13,6 +13,7 @@ use crate::program::Space;
 const BANKS: usize = 32;
 const BANK_BYTES: usize = 4;
 const SECTOR_BYTES: u64 = 32;
+const WIDE_BYTES: usize = 16;
 
 struct Request {
     space: Space,
@@ -53,7 +54,9 @@ impl Profile {
             } else {
                 let addresses: BTreeSet<u64> = request.addresses.into_iter().flatten().collect();
                 let sectors: BTreeSet<u64> = addresses.iter().map(|a| a / SECTOR_BYTES).collect();
-                report.global_bytes_requested += (addresses.len() * request.length) as u64;
+                let bytes = (addresses.len() * request.length) as u64;
+                report.global_bytes_requested += bytes;
+                report.global_bytes_wide += if request.length >= WIDE_BYTES { bytes } else { 0 };
                 report.global_bytes_moved += sectors.len() as u64 * SECTOR_BYTES;
             }
         }

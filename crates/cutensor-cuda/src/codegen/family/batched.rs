@@ -9,8 +9,9 @@ use std::cmp::Reverse;
 use cutensor_core::Result;
 
 use super::product::Product;
-use super::{BANK_ROW_BYTES, THREADS, dense_strides, memory_order, size};
+use super::{BANK_ROW_BYTES, THREADS};
 use crate::codegen::Kernel;
+use crate::codegen::axes::{dense_strides, memory_order, size};
 use crate::codegen::expression::{element_type, value_type};
 use crate::codegen::lanes::Lanes;
 use crate::codegen::writer::{Writer, emit};

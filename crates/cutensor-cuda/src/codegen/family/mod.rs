@@ -48,23 +48,7 @@ pub(super) fn generate(nest: &Nest, machine: Machine) -> Result<(Vec<Kernel>, us
     }
 }
 
-/// The number of points in the space of `axes`.
-fn size(nest: &Nest, axes: &[usize]) -> usize {
-    axes.iter().map(|&axis| nest.extents()[axis]).product()
-}
-
-/// The axes along which `strides` move, from the longest step to the shortest.
-fn memory_order(strides: &[isize]) -> Vec<usize> {
-    let mut axes: Vec<usize> = (0..strides.len()).filter(|&axis| strides[axis] != 0).collect();
-    axes.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].unsigned_abs()));
-    axes
-}
-
-/// Strides that pack `axes`, outermost first, with no gaps; zero for the nest's other axes.
-fn dense_strides(nest: &Nest, axes: &[usize]) -> Vec<isize> {
-    let mut strides = vec![0; nest.extents().len()];
-    for (position, &axis) in axes.iter().enumerate() {
-        strides[axis] = size(nest, &axes[position + 1..]) as isize;
-    }
-    strides
+/// Whether padding `points` to a multiple of `length` adds more than an eighth.
+fn wastes_much(points: usize, length: usize) -> bool {
+    points.next_multiple_of(length) - points > points / 8
 }

@@ -4,8 +4,8 @@ use cutensor_core::launch::WORKSPACE_ALIGNMENT;
 use cutensor_core::nest::Nest;
 use cutensor_core::program::{Instruction, Value};
 
-use super::dense_strides;
 use crate::codegen::arguments::Binding;
+use crate::codegen::axes::dense_strides;
 use crate::codegen::expression::value_type;
 use crate::codegen::lanes::Lanes;
 use crate::codegen::writer::Writer;

@@ -4,7 +4,8 @@ use cutensor_core::nest::Nest;
 use cutensor_core::program::{Instruction, Value};
 use cutensor_core::{BinaryOp, DType, ReductionOp};
 
-use super::{BANK_BYTES, size};
+use super::BANK_BYTES;
+use crate::codegen::axes::{memory_order, size};
 use crate::codegen::evaluate::{Goal, Known, reached};
 use crate::codegen::lanes::Lanes;
 use crate::codegen::writer::Writer;
@@ -30,6 +31,7 @@ pub(in crate::codegen) struct Product<'a> {
     pub(super) factors: [Factor<'a>; 2],
     /// The other kept axes.
     pub(super) batch_axes: Vec<usize>,
+    /// Outermost first, and ending with a factor's fastest axis if one is summed.
     pub(super) summed_axes: Vec<usize>,
     /// The `Reduce`.
     pub(super) sum: Value,
@@ -79,7 +81,9 @@ impl<'a> Product<'a> {
             }
         }
         factors.sort_by_key(|factor| factor.free_axes.last().copied());
-        let summed_axes = (nest.kept_rank()..nest.extents().len()).collect();
+        let fastest = factors.each_ref().map(|factor| memory_order(factor.strides).pop());
+        let mut summed_axes: Vec<usize> = (nest.kept_rank()..nest.extents().len()).collect();
+        summed_axes.sort_by_key(|&axis| fastest.contains(&Some(axis)));
         Some(Self { nest, factors, batch_axes, summed_axes, sum })
     }
 

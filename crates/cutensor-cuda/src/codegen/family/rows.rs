@@ -15,10 +15,9 @@ use super::Machine;
 use super::partials::Partials;
 use super::teams::Teams;
 use crate::codegen::Kernel;
-use crate::codegen::evaluate::{Goal, Known, reached};
+use crate::codegen::evaluate::{Goal, Known, Turns, reached};
 use crate::codegen::expression::{self, value_type};
 use crate::codegen::lanes::Lanes;
-use crate::codegen::weight::unroll_limit;
 use crate::codegen::writer::{Writer, emit};
 
 /// A program of several passes pays a launch for each if split, so its rows must be this long.
@@ -234,16 +233,20 @@ impl<'a> RowKernel<'a> {
         let writer = &mut self.writer;
         let steps = writer.size("steps", self.teams.steps(self.nest));
         writer.line("if (active) {");
-        // Single elements are too few bytes to hide the latency of memory.
-        let copies = if lanes.width > 1 { 1 } else { unroll_limit(self.nest.program()).min(4) };
-        emit!(writer, "#pragma unroll {copies}");
+        let turns = Turns::new(self.nest, lanes, &self.known, goal);
+        writer.line("const Index stride = gridDim.z * a.members;");
+        writer.line("#pragma unroll 1");
         emit!(
             writer,
-            "for (Index step = blockIdx.z * a.members + member; step < {steps}; \
-             step += gridDim.z * a.members) {{"
+            "for (Index start = blockIdx.z * a.members + member; start < {steps}; \
+             start += stride * {}) {{",
+            turns.count
         );
-        writer.split("step", step_axes, *step_lanes);
-        writer.evaluate(lanes, &self.known, goal);
+        turns.evaluate(writer, |writer| {
+            writer.line("const Index step = start + turn * stride;");
+            emit!(writer, "if (turn == 0 || step < {steps}) {{");
+            writer.split("step", step_axes, *step_lanes);
+        });
         writer.line("}");
         writer.line("}");
     }

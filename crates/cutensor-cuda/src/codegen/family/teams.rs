@@ -1,8 +1,9 @@
 //! How the threads of a block divide into teams, each of which works on one row or pack of rows.
 
-use cutensor_core::nest::{Access, Nest};
+use cutensor_core::nest::Nest;
 
-use super::{Machine, THREADS, memory_order, size};
+use super::{Machine, THREADS};
+use crate::codegen::axes::{memory_order, reach};
 use crate::codegen::lanes::{Lanes, tensors};
 use crate::codegen::weight::weight;
 
@@ -37,9 +38,10 @@ pub(super) struct Teams {
 impl Teams {
     /// Lays threads along the fastest axis of the largest tensor, so that its accesses coalesce.
     pub fn new(nest: &Nest, machine: Machine) -> Self {
-        let reach = |access: &&Access| size(nest, &memory_order(&access.strides));
-        let largest =
-            tensors(nest).filter(|access| nest.moves_in_row(&access.strides)).max_by_key(reach);
+        let in_row =
+            tensors(nest).enumerate().filter(|(_, access)| nest.moves_in_row(&access.strides));
+        let (leader, largest) =
+            in_row.max_by_key(|(_, access)| reach(nest, &access.strides)).unzip();
         let fastest = largest.and_then(|access| memory_order(&access.strides).pop());
         let fastest = fastest.unwrap_or(nest.extents().len() - 1);
         let ordered = |axes: std::ops::Range<usize>| {
@@ -48,7 +50,16 @@ impl Teams {
             axes
         };
         let is_across = fastest < nest.kept_rank();
-        let lanes = Lanes::along(nest, fastest);
+        let mut lanes = Lanes::along(nest, fastest);
+        if let Some((leader, largest)) = leader.zip(largest) {
+            if !is_across {
+                lanes = lanes.aligned_to(nest, leader);
+            } else if lanes.misses_rows_of(largest) && nest.extents()[fastest] >= WARP {
+                // A thread keeps its rows at every step, so no cut stays aligned. Single elements
+                // at least coalesce.
+                lanes = Lanes::SINGLE;
+            }
+        }
         let mut teams = Self {
             row_axes: ordered(0..nest.kept_rank()),
             row_lanes: if is_across { lanes } else { Lanes::SINGLE },

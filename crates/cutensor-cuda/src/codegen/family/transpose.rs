@@ -10,8 +10,9 @@ use cutensor_core::nest::Nest;
 use cutensor_core::program::{Instruction, Value};
 use cutensor_core::{DType, Result};
 
-use super::{BANK_BYTES, BANK_ROW_BYTES, THREADS, memory_order, size};
+use super::{BANK_BYTES, BANK_ROW_BYTES, THREADS, wastes_much};
 use crate::codegen::Kernel;
+use crate::codegen::axes::{memory_order, size};
 use crate::codegen::evaluate::{Goal, Known};
 use crate::codegen::expression::element_type;
 use crate::codegen::lanes::Lanes;
@@ -94,7 +95,20 @@ impl<'a> Tiling<'a> {
         while cell_bytes(&staged) * MIN_AREA > SHARED_BYTES {
             staged.pop();
         }
-        let [x_axes, y_axes] = groups(nest, [(0..nest.extents().len()).collect(), leader]);
+        let orders = [(0..nest.extents().len()).collect(), leader];
+        let mut sides = groups(nest, orders.clone());
+        // With any other extent most packs would be misaligned, which is slower than no packs.
+        let divides = sides.iter().all(|axes| {
+            axes.last().is_some_and(|&axis| {
+                nest.extents()[axis].is_multiple_of(PACK_WIDTH)
+                    && Lanes::along(nest, axis).width >= PACK_WIDTH
+            })
+        });
+        // Each further axis costs multiplications for each pack, which single elements cannot pay.
+        if divides {
+            widen(nest, &mut sides, &orders);
+        }
+        let [x_axes, y_axes] = sides;
         let (x_size, y_size) = (size(nest, &x_axes), size(nest, &y_axes));
         if x_size * y_size < MIN_AREA / 2 {
             return None;
@@ -108,14 +122,7 @@ impl<'a> Tiling<'a> {
             y_size.next_power_of_two().min(area / x_size.next_power_of_two().min(square_side));
         let x = Side { name: "x", axes: x_axes, length: area / height };
         let y = Side { name: "y", axes: y_axes, length: height };
-        // With any other extent most packs would be misaligned, which is slower than no packs.
-        let takes_packs = |side: &Side| {
-            let axis = side.fastest_axis();
-            side.length >= SIDE
-                && nest.extents()[axis].is_multiple_of(PACK_WIDTH)
-                && Lanes::along(nest, axis).width >= PACK_WIDTH
-        };
-        let pack_width = if takes_packs(&x) && takes_packs(&y) { PACK_WIDTH } else { 1 };
+        let pack_width = if divides && x.length.min(y.length) >= SIDE { PACK_WIDTH } else { 1 };
         Some(Self { nest, staged, x, y, pack_width })
     }
 
@@ -175,15 +182,7 @@ impl<'a> Tiling<'a> {
         writer.unrolled_loop("turn", turns);
         self.place_thread(writer, &self.y, &self.x);
         let lanes = self.enter_point(writer, &self.y, &self.x);
-        if width > 1 {
-            let transfer = |load: &Staged| writer.input_transfer(fetched(load), load.input, lanes);
-            let transfers: Vec<_> = self.staged.iter().map(transfer).collect();
-            writer.transfer("load", lanes, &transfers);
-        } else {
-            for load in &self.staged {
-                emit!(writer, "{}.at[0] = {};", fetched(load), writer.load(load.input));
-            }
-        }
+        writer.fetch(lanes, self.staged.iter().map(|load| (fetched(load), load.input)).collect());
         writer.line("}");
         writer.line("}");
 
@@ -218,7 +217,7 @@ impl<'a> Tiling<'a> {
 
     /// Opens a scope for the thread's pack along `fast`, if that exists.
     fn enter_point(&self, writer: &mut Writer, fast: &Side, slow: &Side) -> Lanes {
-        let lanes = Lanes { axis: fast.fastest_axis(), width: self.pack_width };
+        let lanes = Lanes::exact(fast.fastest_axis(), self.pack_width);
         writer.line("if (x_start + x < a.x_size && y_start + y < a.y_size) {");
         writer.split(
             &format!("({0}_start + {0}) / {1}", fast.name, lanes.width),
@@ -263,4 +262,18 @@ fn groups(nest: &Nest, mut orders: [Vec<usize>; 2]) -> [Vec<usize>; 2] {
         }
     }
     groups
+}
+
+/// Gives each group further axes, the fastest first, while its last tile would leave many threads
+/// idle. A narrow group keeps to itself, since it gets a narrow tile.
+fn widen(nest: &Nest, groups: &mut [Vec<usize>; 2], orders: &[Vec<usize>; 2]) {
+    for (side, order) in orders.iter().enumerate() {
+        for &axis in order.iter().rev() {
+            let points = size(nest, &groups[side]);
+            let is_free = groups.iter().all(|group| !group.contains(&axis));
+            if is_free && points > SIDE / 2 && wastes_much(points, 2 * SIDE) {
+                groups[side].insert(0, axis);
+            }
+        }
+    }
 }

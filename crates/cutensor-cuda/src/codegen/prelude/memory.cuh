@@ -110,3 +110,20 @@ __device__ inline T combine_team(T value, u32 first, u32 end, Combine combine) {
     }
     return value;
 }
+
+// The point at `place`, where each of TEAM threads has CHUNK neighbouring places and is to get
+// every TEAM-th run of WIDTH points.
+template <u32 TEAM, u32 CHUNK, u32 WIDTH> __device__ inline u32 deal(u32 place) {
+    const u32 round = place / (TEAM * CHUNK), thread = place / CHUNK % TEAM, own = place % CHUNK;
+    return round * (TEAM * CHUNK) + (own / WIDTH * TEAM + thread) * WIDTH + own % WIDTH;
+}
+
+// Takes an index over (outer, run, across, RUN) to one over (outer, across, along), or to `none`
+// in the padding of the last run.
+template <u32 RUN>
+__device__ inline Index unweave(Index woven, Divisor runs, Divisor across, Index along, Index none) {
+    Index outer = woven / RUN;
+    const Index line = peel(outer, across);
+    const Index column = peel(outer, runs) * RUN + woven % RUN;
+    return column < along ? (outer * across.value + line) * along + column : none;
+}

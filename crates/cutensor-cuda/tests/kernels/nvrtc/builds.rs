@@ -4,8 +4,8 @@ use cutensor_core::DType::{self, *};
 use cutensor_core::ErrorKind;
 use cutensor_core::work::Work;
 use cutensor_cuda::Target;
-use cutensor_cuda::codegen::Kernels;
-use cutensor_cuda::kernel::Compiler;
+use cutensor_cuda::codegen::{Kernel, Kernels};
+use cutensor_cuda::kernel::{Compiled, Compiler};
 
 use crate::array::Array;
 use crate::works::{equation, softmax};
@@ -21,24 +21,35 @@ const SPACE: [(char, usize); 8] = [
     ('z', 4),
 ];
 
-/// Builds each launch of `work`, asserts that all stays in registers, and returns the first's PTX.
-fn build(work: &Work, architecture: u32) -> String {
+/// Builds each launch of `work`, asserts that all stays in registers and that no integer is
+/// divided, and returns the first.
+fn build(work: &Work, architecture: u32) -> Compiled {
     let kernels = Kernels::new(work, &Target::new(architecture, 100), None).unwrap();
-    let mut texts = kernels.launches().iter().map(|kernel| {
-        let compiled = Compiler::load()
-            .unwrap()
-            .compile(&kernel.source, architecture, &["-Xptxas=-v"])
-            .unwrap();
+    let compiler = Compiler::load().unwrap();
+    let build = |kernel: &Kernel| {
+        let compiled = compiler.compile(&kernel.source, architecture, &["-Xptxas=-v"]).unwrap();
         let (why, log) = (&kernel.why, &compiled.log);
         let is_in_registers =
             log.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
         assert!(is_in_registers && !log.contains("warning"), "{why} for sm_{architecture}: {log}");
+        for division in ["div.u", "div.s", "rem."] {
+            assert!(!compiled.ptx.contains(division), "{why} has {division}");
+        }
         assert!(compiled.cubin.starts_with(b"\x7fELF"));
-        compiled.ptx
-    });
-    let first = texts.next().unwrap();
-    texts.for_each(drop);
-    first
+        compiled
+    };
+    kernels.launches().iter().map(build).collect::<Vec<_>>().swap_remove(0)
+}
+
+fn registers(compiled: &Compiled) -> u32 {
+    let (_, after) = compiled.log.split_once("Used ").unwrap();
+    after.split(' ').next().unwrap().parse().unwrap()
+}
+
+/// A case whose labels have these extents, in alphabetical order.
+fn sized(text: &str, extents: &[usize], dtype: DType) -> Compiled {
+    let space: Vec<_> = ('a'..).zip(extents.iter().copied()).collect();
+    build(&equation(text, &space, dtype), 90)
 }
 
 fn builds_every_family(architecture: u32) {
@@ -51,15 +62,13 @@ fn builds_every_family(architecture: u32) {
         ("ij->j", F32),
     ];
     for (text, dtype) in contiguous {
-        let ptx = build(&equation(text, &SPACE, dtype), architecture);
+        let ptx = build(&equation(text, &SPACE, dtype), architecture).ptx;
         assert!(ptx.contains("ld.global.v4.u32"), "{text} in {dtype} has no 128-bit load");
         assert!(
             !text.ends_with('n') || ptx.contains("st.global.v4.u32"),
             "{text} has no 128-bit store"
         );
-        for division in ["div.", "rem.", "mul.hi"] {
-            assert!(!ptx.contains(division), "{text} in {dtype} has {division}");
-        }
+        assert!(!ptx.contains("mul.hi"), "{text} in {dtype} splits an index");
     }
     for (text, dtype) in [
         ("bkj->jkb", F16),
@@ -68,8 +77,7 @@ fn builds_every_family(architecture: u32) {
         ("ik,jk->ij", ComplexF64),
         ("bxz,bzy->bxy", F64),
     ] {
-        let ptx = build(&equation(text, &SPACE, dtype), architecture);
-        assert!(!ptx.contains("div.") && !ptx.contains("rem."), "{text} in {dtype} divides");
+        build(&equation(text, &SPACE, dtype), architecture);
     }
     for rows in [1, 4096] {
         let logits = Array::new("ij", &[('i', rows), ('j', 50_000)], BF16);
@@ -99,6 +107,47 @@ fn sm_90() {
 #[ignore = "needs NVRTC"]
 fn sm_120() {
     builds_every_family(120);
+}
+
+/// With 32 registers a multiprocessor holds all its threads, and with 128 two blocks.
+#[test]
+#[ignore = "needs NVRTC"]
+fn registers_leave_room_for_enough_threads() {
+    let cases: [(&str, &[usize], u32); 11] = [
+        ("ab,b->ab", &[1 << 20, 37], 32),
+        ("abc->bac", &[371, 370, 369], 32),
+        ("abcd->dcba", &[48, 100, 100, 48], 32),
+        ("ab->ba", &[7073, 7071], 32),
+        ("abc->b", &[371, 370, 369], 32),
+        ("ab->b", &[7073, 7071], 32),
+        ("abc,acd->abd", &[1 << 20, 4, 4, 4], 32),
+        ("ab,cb->ac", &[4096; 3], 128),
+        ("aebf,dfce->abcd", &[75, 74, 73, 72, 71, 70], 128),
+        ("dega,gfbc->abcdef", &[24, 20, 20, 24, 20, 20, 24], 128),
+        ("adb,cd->cba", &[371, 370, 23, 368], 128),
+    ];
+    for (text, extents, most) in cases {
+        let used = registers(&sized(text, extents, F32));
+        assert!(used <= most, "{text} uses {used} registers");
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_thread_asks_for_32_bytes_before_it_uses_any() {
+    // Each with the load, how many of them make that, and the first use.
+    let cases: [(&str, &[usize], &str, usize, &str); 5] = [
+        ("a->a", &[1 << 26], "ld.global.v4", 2, "mul.rn.f32"),
+        ("ab,b->ab", &[1 << 20, 37], "ld.global.v4", 2, "mul.rn.f32"),
+        ("ab->ba", &[8192, 8192], "ld.global.v4", 2, "st.shared"),
+        ("ab->a", &[7073, 7071], "ld.global.v4", 2, "add.rn.f32"),
+        ("ab->b", &[7073, 7071], "ld.global.f32", 8, "add.rn.f32"),
+    ];
+    for (text, extents, load, count, first_use) in cases {
+        let ptx = sized(text, extents, F32).ptx;
+        let (before, _) = ptx.split_once(first_use).unwrap();
+        assert_eq!(before.matches(load).count(), count, "{text}");
+    }
 }
 
 #[test]

@@ -5,41 +5,11 @@ use cutensor_core::work::Work;
 use cutensor_core::{ComputeType, OperationDescriptor, UnaryOp};
 use cutensor_cuda::Target;
 use fastrand::Rng;
-use num_complex::Complex64;
 
+use super::check::{check, check_arrays};
 use super::{Input, Outcome, Run};
 use crate::array::Array;
 use crate::works::{Space, arrays, sum_product};
-
-/// Runs 2·Σ(product of `factors`) + 3·(the output's old value) in place, and checks it.
-#[track_caller]
-fn check_arrays(factors: Vec<Array>, output: Array, family: &str, profile: bool) -> Outcome {
-    let factors: Vec<_> =
-        factors.into_iter().zip(1..).map(|(array, seed)| array.random(seed)).collect();
-    let old = output.random(0);
-    let (alpha, beta) = if old.dtype() == Bool { (1, 1) } else { (2, 3) };
-    let mut run = Run { scalars: &[alpha.into(), beta.into()], profile, ..Run::new(&factors) };
-    run.inputs.push(Input::Output(0));
-    let outcome = run.run(&sum_product(&factors, Some(&old), &old), std::slice::from_ref(&old));
-    assert!(outcome.why.contains(family), "{}", outcome.why);
-
-    let mut summed: Vec<_> = factors.iter().flat_map(|factor| factor.axes.clone()).collect();
-    summed.retain(|axis| !old.axes.contains(axis));
-    summed.sort_unstable();
-    summed.dedup();
-    outcome.outputs[0].assert_is(|row| {
-        let term = |point| factors.iter().map(|factor| factor.number(point)).product::<Complex64>();
-        row.along(&summed).into_iter().map(term).sum::<Complex64>() * f64::from(alpha)
-            + old.number(row) * f64::from(beta)
-    });
-    outcome
-}
-
-#[track_caller]
-fn check(equation: &str, space: Space, dtype: DType, family: &str) {
-    let (factors, output) = arrays(equation, space, dtype);
-    check_arrays(factors, output, family, false);
-}
 
 /// Also asserts that shared memory has no bank conflict, and returns the share of the moved
 /// bytes of global memory that was asked for.
@@ -89,6 +59,56 @@ fn element_wise_strides_and_mixed_types() {
 
 #[test]
 #[ignore = "needs NVRTC"]
+fn rows_that_begin_inside_a_pack() {
+    for (dtype, width) in [(U8, 16), (F16, 8), (F32, 4), (F64, 2)] {
+        let (short, long) =
+            ([('i', 5), ('j', 3), ('k', 7)], [('i', 3), ('j', 3), ('k', 32 * width + 1)]);
+        check("jik,k,i->ijk", &short, dtype, "across the ends of rows");
+        check("jik,k->ijk", &long, dtype, "after a short head");
+        check("ijk,k->j", &long, dtype, "after a short head");
+    }
+    let space = [('i', 9), ('j', 37)];
+    let array = |letters| Array::new(letters, &space, F32);
+    for (shift, pitch) in [(0, -39), (1, 37), (3, 5 << 31 | 2)] {
+        let rows = array("ij").strided(&[pitch, 1]).shifted(shift);
+        check_arrays(vec![rows.clone(), array("j")], array("ij"), "across the ends", false);
+        check_arrays(vec![rows.clone(), array("j")], array("i"), "after a short head", false);
+        let window = rows.strided(&[2 * pitch + 1, 1]);
+        check_arrays(vec![array("ij"), array("j")], window, "after a short head", false);
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn tiles_fetch_packs_and_weave_their_columns() {
+    let even = [('i', 72), ('j', 68), ('k', 12)];
+    for equation in ["ik,kj->ij", "ki,jk->ij"] {
+        for dtype in [I8, F16, F32, F64] {
+            check_profiled(equation, &even, dtype, "tiled");
+        }
+        let (factors, output) = arrays(equation, &even, F32);
+        let shifted = factors.into_iter().map(|factor| factor.shifted(1)).collect();
+        check_arrays(shifted, output, "tiled", false);
+    }
+    // The output's fastest axis is whole runs of 8, padded to them, and padded to runs of 4.
+    for (a, k) in [(16, 33), (23, 40), (11, 520)] {
+        check_profiled("akb,ck->cba", &[('a', a), ('b', 7), ('c', 6), ('k', k)], F32, "tiled");
+    }
+    let (factors, output) = arrays("ik,kj->ij", &[('i', 116), ('j', 115), ('k', 512)], F32);
+    let factors: Vec<_> =
+        factors.into_iter().map(|factor| factor.filled(|at| at['k'] as i64 % 3)).collect();
+    let run = Run { target: Target::new(90, 2), scalars: &[1.into()], ..Run::new(&factors) };
+    let outcome = run.run(&sum_product(&factors, None, &output), &[output]);
+    assert!(outcome.why.contains("4 parts, 128x128"), "{}", outcome.why);
+    outcome.outputs[0].assert_is(|_| 171 + 4 * 170);
+    // Columns are stored singly, and still read from shared memory four at a time.
+    let space = [('i', 70), ('a', 9), ('b', 15), ('k', 5)];
+    check_profiled("ik,akb->iab", &space, F32, "128x128");
+    check_profiled("ik,abk->aib", &space, F32, "128x128");
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
 fn transposes_are_coalesced_and_free_of_bank_conflicts() {
     for dtype in [U8, BF16, F32, F64, ComplexF64] {
         assert_eq!(check_profiled("ij->ji", &[('i', 96), ('j', 64)], dtype, "transposing"), 1.0);
@@ -104,6 +124,7 @@ fn transposes_are_coalesced_and_free_of_bank_conflicts() {
     // Here both sides want some axes, and two warps of a block share a sector.
     assert!(check_profiled("abcdefghijkl->gblaejchfkdi", &twos, F32, "transposing") >= 0.5);
     check("ijk,kij->kji", &[('i', 33), ('j', 7), ('k', 18)], I16, "transposing");
+    check("abcd->dcba", &[('a', 36), ('b', 3), ('c', 2), ('d', 40)], F32, "4 elements");
     check("ij,ij->ji", &[('i', 33), ('j', 45)], F32, "transposing");
 }
 
@@ -120,9 +141,12 @@ fn reductions_by_every_size_of_team() {
     ] {
         check("ij->i", &[('i', rows), ('j', length)], F32, team);
     }
-    for (length, columns, team) in
-        [(3, 1030, "a thread"), (70, 37, "32 threads"), (2100, 37, "second stage")]
-    {
+    for (length, columns, team) in [
+        (3, 1030, "a thread"),
+        (70, 36, "32 threads"),
+        (70, 37, "8 threads"),
+        (2100, 37, "second stage"),
+    ] {
         check("ij->j", &[('i', length), ('j', columns)], F32, team);
     }
     for dtype in [Bool, I8, F16, U64, ComplexF64] {

@@ -1,9 +1,11 @@
 //! Kernels built by the real NVRTC and run on the PTX interpreter, with every check on.
 
 mod builds;
+mod check;
 mod layouts;
 mod operators;
 mod programs;
+mod traffic;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};

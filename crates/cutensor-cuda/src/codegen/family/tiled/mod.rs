@@ -4,12 +4,16 @@
 //! slab at a time, fetching the next slab into registers while it multiplies the current one. Side
 //! 0 is the tile's rows and side 1 its columns, which are the output's faster direction.
 
+mod side;
+
 use cutensor_core::Result;
 
+use self::side::Side;
 use super::partials::Partials;
 use super::product::Product;
-use super::{Machine, THREADS, memory_order, rows, size};
+use super::{Machine, THREADS, rows, wastes_much};
 use crate::codegen::Kernel;
+use crate::codegen::axes::size;
 use crate::codegen::expression::{element_type, value_type};
 use crate::codegen::lanes::{Lanes, PACK_BYTES};
 use crate::codegen::weight::unroll_limit;
@@ -31,52 +35,29 @@ pub(super) fn suits(product: &Product) -> bool {
     rows.min(columns) >= MIN_SIDE && rows * columns >= MIN_AREA
 }
 
-/// One side of the tile.
-struct Side {
-    /// The factor's free axes, outermost first.
-    axes: Vec<usize>,
-    size: usize,
-    /// Results that a thread has along this side.
-    per_thread: usize,
-    /// How many of those are neighbours, and so are read from shared memory at once.
-    chunk: usize,
-    /// Whether neighbouring threads fetch along the summed axes.
-    fetches_along_sum: bool,
-}
-
-impl Side {
-    fn length(&self) -> usize {
-        SQUARE * self.per_thread
-    }
-
-    fn tiles(&self) -> usize {
-        self.size.div_ceil(self.length())
-    }
-
-    /// Elements that a thread fetches for each slab.
-    fn turns(&self) -> usize {
-        self.length() * SLAB / THREADS
-    }
-}
-
 struct Tiles<'a> {
     product: &'a Product<'a>,
     sides: [Side; 2],
-    /// The columns that the epilogue takes at once.
-    lanes: Lanes,
 }
 
 pub(super) fn generate(product: &Product, machine: Machine) -> Result<(Vec<Kernel>, usize)> {
     let nest = product.nest;
+    let split = |tiles: &Tiles| {
+        let wanted = (4 * machine.multiprocessors / tiles.blocks())
+            .min(nest.reduced_size() / (SLAB * MIN_SLABS_PER_PART));
+        Partials::new(nest, wanted, machine.workspace_cap)
+    };
     let mut tiles = Tiles::new(product, 8);
-    // The largest tile needs a machine's worth of blocks, and cells of one register.
-    let is_small = tiles.blocks() < machine.multiprocessors || product.cell_type().size() > 4;
+    // The largest tile needs a machine's worth of blocks, and cells of one register. Parts of the
+    // sum count as blocks unless the few tiles are much padded.
+    let is_snug = tiles.sides.iter().all(|side| !wastes_much(side.size, side.length()));
+    let parts = split(&tiles).filter(|_| is_snug).map_or(1, |partials| partials.parts);
+    let is_small =
+        tiles.blocks() * parts < machine.multiprocessors || product.cell_type().size() > 4;
     if is_small || unroll_limit(nest.program()) < 16 {
         tiles = Tiles::new(product, if unroll_limit(nest.program()) < 4 { 2 } else { 4 });
     }
-    let wanted = (4 * machine.multiprocessors / tiles.blocks())
-        .min(nest.reduced_size() / (SLAB * MIN_SLABS_PER_PART));
-    match Partials::new(nest, wanted, machine.workspace_cap) {
+    match split(&tiles) {
         None => Ok((vec![tiles.kernel(None)?], 0)),
         Some(partials) => Ok((
             vec![tiles.kernel(Some(partials))?, rows::second_stage(nest, partials)?],
@@ -87,33 +68,9 @@ pub(super) fn generate(product: &Product, machine: Machine) -> Result<(Vec<Kerne
 
 impl<'a> Tiles<'a> {
     fn new(product: &'a Product<'a>, most_per_thread: usize) -> Self {
-        let nest = product.nest;
-        let mut sides = product.factors.each_ref().map(|factor| {
-            let order = memory_order(factor.strides);
-            let place = |axis: Option<&usize>| order.iter().position(|known| Some(known) == axis);
-            let size = size(nest, &factor.free_axes);
-            let per_thread = size.div_ceil(SQUARE).next_power_of_two().clamp(2, most_per_thread);
-            let fastest_free = factor.free_axes.iter().filter_map(|axis| place(Some(axis))).max();
-            Side {
-                axes: factor.free_axes.clone(),
-                size,
-                per_thread,
-                chunk: per_thread.min(PACK_BYTES / product.cell_type().size()),
-                fetches_along_sum: place(product.summed_axes.last()) > fastest_free,
-            }
-        });
-        // Columns follow the output. Rows are free to follow their factor.
-        let strides = product.factors[0].strides;
-        sides[0].axes.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].unsigned_abs()));
-
-        let columns = &mut sides[1];
-        let axis = columns.axes[columns.axes.len() - 1];
-        let width = Lanes::along(nest, axis).width.min(columns.chunk);
-        // A pack must not straddle the end of its axis, unless nothing comes after that.
-        let is_whole = columns.axes.len() == 1 || nest.extents()[axis].is_multiple_of(width);
-        columns.chunk = if is_whole { width } else { 1 };
-        let lanes = Lanes { axis, width: columns.chunk };
-        Self { product, sides, lanes }
+        let rows = Side::rows(product, most_per_thread);
+        let columns = Side::columns(product, most_per_thread, &rows);
+        Self { product, sides: [rows, columns] }
     }
 
     fn blocks(&self) -> usize {
@@ -126,6 +83,8 @@ impl<'a> Tiles<'a> {
         let (product, [rows, columns]) = (self.product, &self.sides);
         let cell = value_type(product.cell_type());
         let mut writer = Writer::new(product.nest, self.blocks());
+        // While one block waits at its barrier, another must have work for the multiprocessor.
+        writer.resident_blocks = (rows.per_thread * columns.per_thread > 16).then_some(2);
         writer.line("Index tile = block;");
         for (index, side) in self.sides.iter().enumerate().rev() {
             let tiles = writer.divisor(&format!("tiles{index}"), side.tiles());
@@ -137,7 +96,8 @@ impl<'a> Tiles<'a> {
                 "__shared__ __align__({PACK_BYTES}) {cell} slabs{index}[2][{SLAB}][{pitch}];"
             );
             let dtype = product.nest.inputs()[product.factors[index].input].dtype();
-            emit!(writer, "{} fetched{index}[{}] = {{}};", element_type(dtype), side.turns());
+            let (kind, width) = (element_type(dtype), side.fetched.width);
+            emit!(writer, "Pack<{kind}, {width}> fetched{index}[{}] = {{}};", side.turns());
         }
         writer.split("tile", &product.batch_axes, Lanes::SINGLE);
         emit!(
@@ -153,12 +113,14 @@ impl<'a> Tiles<'a> {
         writer.line("u32 half = 0;");
         writer.line("#pragma unroll 1");
         emit!(writer, "for (Index slab = first;; slab += gridDim.z * {SLAB}, half ^= 1) {{");
-        (0..2).for_each(|side| self.fetch(&mut writer, side));
+        emit!(writer, "if (slab < {depth}) {{");
+        self.sides.iter().for_each(|side| self.fetch(&mut writer, side));
+        writer.line("}");
         writer.line("if (slab != first) {");
         self.multiply(&mut writer);
         writer.line("}");
         emit!(writer, "if (slab >= {depth}) break;");
-        (0..2).for_each(|side| self.publish(&mut writer, side));
+        self.sides.iter().for_each(|side| self.publish(&mut writer, side));
         writer.line("__syncthreads();");
         writer.line("}");
         self.store(&mut writer, partials);
@@ -173,40 +135,41 @@ impl<'a> Tiles<'a> {
         writer.finish(why, THREADS, parts)
     }
 
-    /// Opens the loop over the thread's elements of a slab, each at `place` and `step`.
-    fn enter_turn(&self, writer: &mut Writer, side: &Side) {
-        writer.unrolled_loop("turn", side.turns());
-        let (fast, slow, run) = if side.fetches_along_sum {
-            ("step", "place", SLAB)
-        } else {
-            ("place", "step", side.length())
+    fn fetch(&self, writer: &mut Writer, side: &Side) {
+        let (index, lanes) = (side.index, side.fetched);
+        let [own, summed] = match side.fetches_along_sum {
+            true => [Lanes::SINGLE, lanes],
+            false => [lanes, Lanes::SINGLE],
         };
-        emit!(writer, "const u32 {fast} = threadIdx.x % {run};");
-        emit!(writer, "const u32 {slow} = threadIdx.x / {run} + turn * {};", THREADS / run);
-    }
-
-    fn fetch(&self, writer: &mut Writer, index: usize) {
-        let side = &self.sides[index];
-        self.enter_turn(writer, side);
-        writer.split(&format!("start{index} + place"), &side.axes, Lanes::SINGLE);
-        writer.split("slab + step", &self.product.summed_axes, Lanes::SINGLE);
-        let element = writer.load(self.product.factors[index].input);
-        emit!(
-            writer,
-            "if (start{index} + place < a.size{index} && slab + step < a.depth) \
-             fetched{index}[turn] = {element};"
-        );
+        side.enter_turn(writer);
+        side.define_point(writer, "place");
+        // Past an edge the last point is read again, which needs no branch and no register for it.
+        let point = format!("min(point{index}, a.size{index} - 1) / {}", own.width);
+        writer.split(&point, &side.axes, own);
+        let step = format!("min(slab + step, a.depth - 1) / {}", summed.width);
+        writer.split(&step, &self.product.summed_axes, summed);
+        let (pack, input) = (format!("fetched{index}[turn]"), self.product.factors[index].input);
+        writer.fetch(lanes, vec![(pack, input)]);
         writer.line("}");
     }
 
-    fn publish(&self, writer: &mut Writer, index: usize) {
+    fn publish(&self, writer: &mut Writer, side: &Side) {
+        let (index, width) = (side.index, side.fetched.width);
         let cell = value_type(self.product.cell_type());
-        self.enter_turn(writer, &self.sides[index]);
-        emit!(writer, "{cell} factor;");
-        self.product.factors[index].assign(writer, &format!("fetched{index}[turn]"), "factor");
+        side.enter_turn(writer);
+        emit!(writer, "Pack<{cell}, {width}> factors;");
+        writer.unrolled_loop("lane", width);
+        let element = format!("fetched{index}[turn].at[lane]");
+        self.product.factors[index].assign(writer, &element, "factors.at[lane]");
         // Past the end of the sum both factors are zero, whatever their operators make of zero.
-        emit!(writer, "if (slab + step >= a.depth) factor = {cell}();");
-        emit!(writer, "slabs{index}[half][step][place] = factor;");
+        emit!(writer, "if (slab + step >= a.depth) factors.at[lane] = {cell}();");
+        if side.fetches_along_sum {
+            emit!(writer, "slabs{index}[half][step + lane][place] = factors.at[lane];");
+        }
+        writer.line("}");
+        if !side.fetches_along_sum {
+            emit!(writer, "*(Pack<{cell}, {width}>*)&slabs{index}[half][step][place] = factors;");
+        }
         writer.line("}");
     }
 
@@ -240,19 +203,21 @@ impl<'a> Tiles<'a> {
     }
 
     fn store(&self, writer: &mut Writer, partials: Option<Partials>) {
-        let ([rows, columns], lanes) = (&self.sides, self.lanes);
-        let (chunk, width) = (rows.chunk, lanes.width);
+        let [rows, columns] = &self.sides;
+        let (lanes, width) = (columns.stored, columns.stored.width);
+        let place = |side: &Side, result: &str| {
+            let (chunk, thread) = (side.chunk, side.index);
+            format!(
+                "({result} / {chunk} * {SQUARE} + thread{thread}) * {chunk} + {result} % {chunk}"
+            )
+        };
         writer.unrolled_loop("row", rows.per_thread);
-        emit!(
-            writer,
-            "const Index place0 = start0 + \
-             (row / {chunk} * {SQUARE} + thread0) * {chunk} + row % {chunk};"
-        );
-        writer.split("place0", &rows.axes, Lanes::SINGLE);
+        rows.define_point(writer, &place(rows, "row"));
+        writer.split("point0", &rows.axes, Lanes::SINGLE);
         writer.unrolled_loop("chunk", columns.per_thread / width);
-        emit!(writer, "const Index pack = start1 / {width} + chunk * {SQUARE} + thread1;");
-        emit!(writer, "if (place0 < a.size0 && pack * {width} < a.size1) {{");
-        writer.split("pack", &columns.axes, lanes);
+        columns.define_point(writer, &place(columns, &format!("(chunk * {width})")));
+        writer.line("if (point0 < a.size0 && point1 < a.size1) {");
+        writer.split(&format!("point1 / {width}"), &columns.axes, lanes);
         let total = if width > 1 {
             format!("totals[row][chunk * {width} + lane]")
         } else {
