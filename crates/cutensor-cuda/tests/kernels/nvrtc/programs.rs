@@ -14,9 +14,13 @@ use crate::works::{Sketch, softmax};
 #[test]
 #[ignore = "needs NVRTC"]
 fn softmax_in_place_along_and_across_rows() {
-    for (letters, rows, length, launches) in
-        [("ij", 9, 7, 1), ("ij", 3, 1500, 1), ("ji", 13, 90, 1), ("ij", 1, (1 << 18) + 5, 3)]
-    {
+    for (letters, rows, length, launches) in [
+        ("ij", 9, 7, 1),
+        ("ij", 3, 1500, 1),
+        ("ij", 5, 301, 1),
+        ("ji", 13, 90, 1),
+        ("ij", 1, (1 << 18) + 5, 3),
+    ] {
         let logits = Array::new(letters, &[('i', rows), ('j', length)], F32).random(1);
         let run = Run { inputs: vec![Input::Output(0)], ..Run::new(&[]) };
         let outcome = run.run(&softmax(&logits, &logits), std::slice::from_ref(&logits));
