@@ -52,14 +52,10 @@ impl fmt::Display for Version {
 /// use cutensor_sys::{Cutensor, cutensorStatus_t};
 ///
 /// if let Ok(library) = Cutensor::load() {
-///     let mut handle = std::ptr::null_mut();
-///     // SAFETY: `handle` is a place for the result.
-///     let status = unsafe { library.cutensorCreate(&mut handle) }?;
-///     println!("cutensorCreate returned {}", library.status_name(status));
-///     if status == cutensorStatus_t::CUTENSOR_STATUS_SUCCESS {
-///         // SAFETY: the handle is alive, and is not used again.
-///         unsafe { library.cutensorDestroy(handle) }?;
-///     }
+///     // SAFETY: 0 is a level, and no other thread is in the library.
+///     let status = unsafe { library.cutensorLoggerSetLevel(0) }?;
+///     assert_eq!(status, cutensorStatus_t::CUTENSOR_STATUS_SUCCESS);
+///     assert_eq!(library.status_name(status), "CUTENSOR_STATUS_SUCCESS");
 /// }
 /// # Ok::<(), cutensor_sys::MissingSymbol>(())
 /// ```

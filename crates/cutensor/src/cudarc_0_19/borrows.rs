@@ -140,7 +140,7 @@
 //! });
 //! # }
 //! ```
-//! ```compile_fail,E0524
+//! ```compile_fail,E0499
 //! # use cutensor::{*, cudarc_0_19::{*, cudarc::driver::*}};
 //! # fn check(plan: &Plan, a: &mut TensorViewMut, b: &mut TensorViewMut) {
 //! std::thread::scope(|scope| {
