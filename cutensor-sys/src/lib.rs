@@ -16,6 +16,8 @@
 //! - [`search`] says where libraries are looked for, and finds NVRTC and cuBLAS in the same way.
 //! - The feature `mp` adds the module `mp`, for cuTENSORMp.
 
+#![warn(clippy::missing_errors_doc)]
+
 mod library;
 #[cfg(feature = "mp")]
 pub mod mp;
