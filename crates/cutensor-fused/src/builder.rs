@@ -1,11 +1,10 @@
-//! Graphs written as Rust expressions.
+//! Records the steps of a graph as its expressions are written.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::{fmt, ops};
 
 use crate::mistake::{Mistake, check_types};
-use crate::{BinaryOp, DType, Fused, FusedRef, Primitive, Result, Scalar, UnaryOp};
+use crate::{DType, Expr, Fused, FusedRef, Primitive, Result, Scalar, UnaryOp};
 
 /// Records the operators applied to its [`Expr`]s, and makes a [`Fused`] of them.
 ///
@@ -37,42 +36,6 @@ struct Draft {
     constant_numbers: HashMap<(DType, u64), usize>,
     steps: Vec<(Primitive, Vec<FusedRef>)>,
     first_mistake: Option<Mistake>,
-}
-
-/// An input, a constant or the result of a step, in a [`FusedBuilder`].
-#[derive(Clone, Copy)]
-pub struct Expr<'a> {
-    builder: &'a FusedBuilder,
-    operand: FusedRef,
-    dtype: DType,
-}
-
-/// An operand: an [`Expr`], or a number, which becomes a constant.
-pub trait IntoExpr<'a>: Copy {
-    #[doc(hidden)]
-    fn own_type(self) -> Option<DType>;
-    #[doc(hidden)]
-    fn into_expr(self, builder: &'a FusedBuilder, dtype: DType) -> Expr<'a>;
-}
-
-impl<'a> IntoExpr<'a> for Expr<'a> {
-    fn own_type(self) -> Option<DType> {
-        Some(self.dtype)
-    }
-
-    fn into_expr(self, _: &'a FusedBuilder, _: DType) -> Self {
-        self
-    }
-}
-
-impl<'a, T: Into<Scalar> + Copy> IntoExpr<'a> for T {
-    fn own_type(self) -> Option<DType> {
-        None
-    }
-
-    fn into_expr(self, builder: &'a FusedBuilder, dtype: DType) -> Expr<'a> {
-        builder.constant(self, dtype)
-    }
 }
 
 impl FusedBuilder {
@@ -134,7 +97,8 @@ impl FusedBuilder {
         }
     }
 
-    /// Adds a step, for callers that translate a graph of their own.
+    /// Adds a step, for callers that translate a graph of their own. If the operands are not
+    /// [supported](Fused::supports), [`finish`](Self::finish) says so.
     pub fn apply(&self, primitive: Primitive, operands: &[Expr<'_>]) -> Expr<'_> {
         if operands.iter().any(|operand| !operand.belongs_to(self)) {
             self.fail(|step| Mistake::ForeignExpression { step });
@@ -149,7 +113,8 @@ impl FusedBuilder {
         Expr { builder: self, operand: FusedRef::Step(steps.len() - 1), dtype }
     }
 
-    /// Adds the steps of `graph`, applied to `inputs`, and returns its outputs.
+    /// Adds the steps of `graph`, applied to `inputs`, and returns its outputs. If the inputs' count
+    /// or types are not the graph's, [`finish`](Self::finish) says so.
     pub fn inline<'a>(&'a self, graph: &Fused, inputs: &[Expr<'a>]) -> Vec<Expr<'a>> {
         let types = inputs.iter().map(|input| input.dtype);
         if let Err(mistake) = check_types("input", graph.inputs().iter().copied(), types) {
@@ -158,8 +123,9 @@ impl FusedBuilder {
         }
         let mut steps = Vec::with_capacity(graph.len());
         for (primitive, operands) in graph.steps() {
-            let operand =
-                |&operand: &FusedRef| self.translate(graph, operand, inputs, |step| steps[step]);
+            let operand = |&operand: &FusedRef| {
+                self.translate(graph, operand, |input| inputs[input], |step| steps[step])
+            };
             let operands: Vec<_> = operands.iter().map(operand).collect();
             steps.push(self.apply(*primitive, &operands));
         }
@@ -171,11 +137,11 @@ impl FusedBuilder {
         &'a self,
         graph: &Fused,
         operand: FusedRef,
-        inputs: &[Expr<'a>],
+        input_value: impl FnOnce(usize) -> Expr<'a>,
         step_result: impl FnOnce(usize) -> Expr<'a>,
     ) -> Expr<'a> {
         match operand {
-            FusedRef::Input(input) => inputs[input],
+            FusedRef::Input(input) => input_value(input),
             FusedRef::Step(step) => step_result(step),
             FusedRef::Constant(constant) => {
                 let (dtype, bits) = graph.constants()[constant];
@@ -230,127 +196,5 @@ impl FusedBuilder {
             FusedRef::Constant(constant) => Some(self.0.borrow().constants[constant].1),
             _ => None,
         }
-    }
-}
-
-impl<'a> Expr<'a> {
-    /// The type of the value.
-    pub fn dtype(self) -> DType {
-        self.dtype
-    }
-
-    /// Applies any unary operator. The common ones have methods of their own.
-    pub fn unary(self, operator: UnaryOp) -> Self {
-        self.builder.apply(Primitive::Unary(operator), &[self])
-    }
-
-    /// Applies any binary operator, with `self` on the left.
-    pub fn binary(self, operator: BinaryOp, right: impl IntoExpr<'a>) -> Self {
-        let right = right.into_expr(self.builder, self.dtype);
-        self.builder.apply(Primitive::Binary(operator), &[self, right])
-    }
-
-    /// `yes` where `self`, a `Bool`, is true, and `no` elsewhere. Two numbers give an `F64`.
-    pub fn select(self, yes: impl IntoExpr<'a>, no: impl IntoExpr<'a>) -> Self {
-        let dtype = yes.own_type().or(no.own_type()).unwrap_or(DType::F64);
-        let (yes, no) = (yes.into_expr(self.builder, dtype), no.into_expr(self.builder, dtype));
-        self.builder.apply(Primitive::Select, &[self, yes, no])
-    }
-
-    /// Converts to `dtype`; see [`Primitive::AsType`].
-    pub fn cast(self, dtype: DType) -> Self {
-        self.builder.apply(Primitive::AsType(dtype), &[self])
-    }
-
-    /// `minimum(maximum(self, low), high)`.
-    pub fn clamp(self, low: impl IntoExpr<'a>, high: impl IntoExpr<'a>) -> Self {
-        self.maximum(low).minimum(high)
-    }
-
-    pub(crate) fn operand(self) -> FusedRef {
-        self.operand
-    }
-
-    fn belongs_to(self, builder: &FusedBuilder) -> bool {
-        std::ptr::eq(self.builder, builder)
-    }
-}
-
-macro_rules! methods {
-    (unary: $($unary:ident $unary_op:ident),*; binary: $($binary:ident $binary_op:ident),*) => {
-        impl<'a> Expr<'a> {
-            $(
-                #[doc = concat!("Applies [`UnaryOp::", stringify!($unary_op), "`].")]
-                pub fn $unary(self) -> Self {
-                    self.unary(UnaryOp::$unary_op)
-                }
-            )*
-            $(
-                #[doc = concat!("Applies [`BinaryOp::", stringify!($binary_op), "`].")]
-                pub fn $binary(self, right: impl IntoExpr<'a>) -> Self {
-                    self.binary(BinaryOp::$binary_op, right)
-                }
-            )*
-        }
-    };
-}
-
-methods! {
-    unary: abs Abs, sqrt Sqrt, rsqrt Rsqrt, recip Reciprocal, exp Exp, expm1 Expm1, log Log,
-        log1p Log1p, sin Sin, cos Cos, tanh Tanh, erf Erf, sigmoid Sigmoid, relu Relu,
-        floor Floor, ceil Ceil, round Round, conj Conjugate;
-    binary: pow Pow, minimum Min, maximum Max, equal Equal, not_equal NotEqual, less Less,
-        less_equal LessEqual, greater Greater, greater_equal GreaterEqual
-}
-
-macro_rules! operators {
-    ($($trait:ident $method:ident $operator:ident $(for $($number:ty)*)?;)*) => {$(
-        impl<'a, Right: IntoExpr<'a>> ops::$trait<Right> for Expr<'a> {
-            type Output = Self;
-
-            fn $method(self, right: Right) -> Self {
-                self.binary(BinaryOp::$operator, right)
-            }
-        }
-
-        $($(impl<'a> ops::$trait<Expr<'a>> for $number {
-            type Output = Expr<'a>;
-
-            fn $method(self, right: Expr<'a>) -> Expr<'a> {
-                right.builder.constant(self, right.dtype).binary(BinaryOp::$operator, right)
-            }
-        })*)?
-    )*};
-}
-
-// With one float and one integer type on the left, Rust can infer the type of `(2.0 * x).exp()`.
-operators! {
-    Add add Add for f64 i64;
-    Sub sub Sub for f64 i64;
-    Mul mul Mul for f64 i64;
-    Div div Div for f64 i64;
-    BitAnd bitand And;
-    BitOr bitor Or;
-}
-
-impl ops::Neg for Expr<'_> {
-    type Output = Self;
-
-    fn neg(self) -> Self {
-        self.unary(UnaryOp::Negate)
-    }
-}
-
-impl ops::Not for Expr<'_> {
-    type Output = Self;
-
-    fn not(self) -> Self {
-        self.unary(UnaryOp::Not)
-    }
-}
-
-impl fmt::Debug for Expr<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Expr({}, {})", self.operand, self.dtype)
     }
 }

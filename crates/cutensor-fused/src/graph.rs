@@ -14,6 +14,21 @@ use crate::{DType, FusedRef, Primitive, Result};
 ///
 /// A step of a half type may keep its result in `f32` for the steps that follow.
 /// [`AsType`](Primitive::AsType) always rounds, and so does writing an output.
+///
+/// ```
+/// use cutensor_fused::{DType, Device, Fused, Tensor};
+///
+/// let graph = Fused::parse("sum = a + b; product = a * b", &[("a", DType::I32), ("b", DType::I32)])?;
+/// assert_eq!((graph.len(), graph.dtypes()), (2, vec![DType::I32; 2]));
+///
+/// let device = Device::auto();
+/// let a = Tensor::from_slice(&device, &[3], &[1, 2, 3])?;
+/// let b = Tensor::from_slice(&device, &[], &[10])?;
+/// let outputs = graph.evaluate(&device, [&a, &b])?;
+/// assert_eq!(outputs[0].to_vec::<i32>()?, [11, 12, 13]);
+/// assert_eq!(outputs[1].to_vec::<i32>()?, [10, 20, 30]);
+/// # Ok::<(), cutensor_fused::Error>(())
+/// ```
 #[derive(Clone, Eq, PartialEq)]
 pub struct Fused(Arc<Graph>);
 
@@ -29,17 +44,40 @@ struct Graph {
 }
 
 impl Fused {
-    /// The most steps that a graph may have.
+    /// The most steps that a graph may have. The limit may rise.
     pub const MAX_STEPS: usize = 100_000;
-    /// The most inputs, and the most outputs, that a graph may have.
+    /// The most inputs, and the most outputs, that a graph may have. The limit may rise.
     pub const MAX_TENSORS: usize = 1024;
 
     /// Whether a step may apply `primitive` to operands of these types, one for each operand.
+    ///
+    /// ```
+    /// use cutensor_fused::{BinaryOp, DType, Fused, Primitive};
+    ///
+    /// let divide = Primitive::Binary(BinaryOp::Div);
+    /// assert!(Fused::supports(&divide, &[DType::F16, DType::F16]));
+    /// assert!(!Fused::supports(&divide, &[DType::F16, DType::F32]));
+    /// assert!(!Fused::supports(&divide, &[DType::I32, DType::I32]));
+    /// ```
     pub fn supports(primitive: &Primitive, dtypes: &[DType]) -> bool {
         primitive.result_type(dtypes).is_ok()
     }
 
     /// A graph with no constants. Each of `outputs` is the index of a step.
+    ///
+    /// ```
+    /// use cutensor_fused::FusedRef::{Input, Step};
+    /// use cutensor_fused::{BinaryOp, DType, Fused, Primitive};
+    ///
+    /// // where(a < b, a, b), and the comparison itself
+    /// let steps = vec![
+    ///     (Primitive::Binary(BinaryOp::Less), vec![Input(0), Input(1)]),
+    ///     (Primitive::Select, vec![Step(0), Input(0), Input(1)]),
+    /// ];
+    /// let graph = Fused::new(&[DType::F32; 2], steps, &[1, 0])?;
+    /// assert_eq!(graph.dtypes(), [DType::F32, DType::Bool]);
+    /// # Ok::<(), cutensor_fused::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`with_constants`](Self::with_constants).
@@ -78,6 +116,12 @@ impl Fused {
         steps: Vec<(Primitive, Vec<FusedRef>)>,
         outputs: &[usize],
     ) -> Result<Self> {
+        check_limits(steps.len(), inputs.len(), outputs.len())?;
+        match (steps.len(), outputs.len()) {
+            (0, _) => return Err(Mistake::Missing("step").into()),
+            (_, 0) => return Err(Mistake::Missing("output").into()),
+            _ => {}
+        }
         let mut graph = Graph {
             fingerprint: 0,
             inputs: inputs.into(),
@@ -86,7 +130,6 @@ impl Fused {
             steps,
             outputs: outputs.into(),
         };
-        graph.check_counts()?;
         graph.check_constants()?;
         for step in 0..graph.steps.len() {
             graph.step_types.push(graph.step_type(step)?);
@@ -155,24 +198,20 @@ impl Fused {
     }
 }
 
-impl Graph {
-    fn check_counts(&self) -> Result<(), Mistake> {
-        for (what, found, limit) in [
-            ("steps", self.steps.len(), Fused::MAX_STEPS),
-            ("inputs", self.inputs.len(), Fused::MAX_TENSORS),
-            ("outputs", self.outputs.len(), Fused::MAX_TENSORS),
-        ] {
-            if found > limit {
-                return Err(Mistake::TooMany { what, found, limit });
-            }
-        }
-        match (self.steps.len(), self.outputs.len()) {
-            (0, _) => Err(Mistake::Missing("step")),
-            (_, 0) => Err(Mistake::Missing("output")),
-            _ => Ok(()),
+pub(crate) fn check_limits(steps: usize, inputs: usize, outputs: usize) -> Result<(), Mistake> {
+    for (what, found, limit) in [
+        ("steps", steps, Fused::MAX_STEPS),
+        ("inputs", inputs, Fused::MAX_TENSORS),
+        ("outputs", outputs, Fused::MAX_TENSORS),
+    ] {
+        if found > limit {
+            return Err(Mistake::TooMany { what, found, limit });
         }
     }
+    Ok(())
+}
 
+impl Graph {
     fn check_constants(&self) -> Result<(), Mistake> {
         for (constant, &(dtype, bits)) in self.constants.iter().enumerate() {
             let reader = || {

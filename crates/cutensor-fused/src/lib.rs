@@ -26,9 +26,11 @@
 //! The features `cpu` and `cuda` select the back ends, as they do for the `cutensor` crate.
 
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations, clippy::missing_errors_doc)]
 
 mod builder;
 mod display;
+mod expr;
 mod graph;
 mod mapping;
 mod mistake;
@@ -40,7 +42,7 @@ mod primitive;
 mod program;
 mod untyped;
 
-pub use builder::{Expr, FusedBuilder, IntoExpr};
+pub use builder::FusedBuilder;
 #[cfg(feature = "cuda")]
 pub use cutensor::explain_for_cuda;
 pub use cutensor::{
@@ -48,6 +50,7 @@ pub use cutensor::{
     Input, Plan, PlanOptions, Result, Scalar, Tensor, TensorDescriptor, TensorView, TensorViewMut,
     UnaryOp, bf16, f16,
 };
+pub use expr::{Expr, IntoExpr};
 pub use graph::Fused;
 pub use operation::FusedOperation;
 pub use parse::ParsedProgram;

@@ -44,6 +44,16 @@ impl Number {
         }
     }
 
+    /// As [`to_scalar`](Self::to_scalar), but never rounded into the range of an integer `dtype`.
+    pub(crate) fn to_scalar_for(self, dtype: DType) -> Scalar {
+        match self {
+            Self::Integer(value) if dtype.is_integer() && value < i64::MIN.into() => {
+                (value as f64).min((i64::MIN as f64).next_down()).into()
+            }
+            _ => self.to_scalar(),
+        }
+    }
+
     pub(crate) fn to_real(self) -> Option<f64> {
         (!matches!(self, Self::Complex(_))).then(|| self.to_complex().re)
     }

@@ -11,6 +11,8 @@ use crate::{BinaryOp, DType, Fused, FusedRef, Primitive, Result};
 impl Fused {
     /// Appends the graph to a program. `inputs` have the types [`inputs`](Self::inputs), and the
     /// values returned have the types [`dtypes`](Self::dtypes).
+    ///
+    /// It is for `cutensor-graph`, which pins the same `cutensor-core`, and may change.
     #[doc(hidden)]
     pub fn append_to(&self, builder: &mut ProgramBuilder, inputs: &[Value]) -> Result<Vec<Value>> {
         let input_types = inputs.iter().map(|&value| builder.dtype(value));

@@ -1,5 +1,6 @@
 //! The untyped spelling of a graph, for callers whose tensors all have one type and shape.
 
+use crate::graph::check_limits;
 use crate::mistake::{Mistake, check_types};
 use crate::primitive::Misuse;
 use crate::{
@@ -114,7 +115,20 @@ impl FusedInst {
 }
 
 /// An untyped graph in single-assignment form. Values `0..input_count` are the inputs, and each
-/// instruction adds one. It is checked when it is used.
+/// instruction adds one. It is checked when it is used, as by [`fused_elementwise_into`].
+///
+/// ```
+/// use cutensor_fused::{DType, FusedInst, FusedOp, FusedPlan};
+///
+/// // Values 0 and 1 are a and b, 2 is a·b, and 3 is its tanh.
+/// let ops = [FusedInst::new(FusedOp::Multiply, [0, 1]), FusedInst::new(FusedOp::Tanh, [2])];
+/// let plan = FusedPlan::new(2, [3], ops);
+/// assert_eq!(plan.to_fused(DType::F32)?.len(), 2);
+///
+/// let error = plan.to_fused(DType::I32).unwrap_err();
+/// assert_eq!(error.to_string(), "instruction 1 (Tanh) is not defined for i32");
+/// # Ok::<(), cutensor_fused::Error>(())
+/// ```
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct FusedPlan {
     /// The number of inputs.
@@ -138,13 +152,12 @@ impl FusedPlan {
     /// The same program, with every input and output of type `dtype`.
     ///
     /// # Errors
-    /// If an instruction has the wrong number of operands, reads a value that does not precede it
-    /// or is not defined for `dtype`, or there is no output or one is not a value.
+    /// [`Invalid`](crate::ErrorKind::Invalid) if an instruction has the wrong number of operands,
+    /// reads a value that does not precede it or is not defined for `dtype`, there is no output or
+    /// one is not a value, or [`Fused::MAX_STEPS`] or [`Fused::MAX_TENSORS`] is passed. `Clamp` is
+    /// two steps, as is a complex `Abs`.
     pub fn to_fused(&self, dtype: DType) -> Result<Fused> {
-        let (found, limit) = (self.input_count, Fused::MAX_TENSORS);
-        if found > limit {
-            return Err(Mistake::TooMany { what: "inputs", found, limit }.into());
-        }
+        self.check_limits()?;
         if self.outputs.is_empty() {
             return Err(Mistake::Missing("output").into());
         }
@@ -172,6 +185,10 @@ impl FusedPlan {
             values.get(value).copied().ok_or(Mistake::UnknownOutputValue { output, value, count })
         };
         builder.finish(self.outputs.iter().enumerate().map(output).collect::<Result<Vec<_>, _>>()?)
+    }
+
+    fn check_limits(&self) -> Result<(), Mistake> {
+        check_limits(self.ops.len(), self.input_count, self.outputs.len())
     }
 
     fn plan(
@@ -217,6 +234,16 @@ impl FusedPlan {
 /// # Ok::<(), cutensor_fused::Error>(())
 /// ```
 ///
+/// An output cannot also be an input. To update in place, [bind](Fused::bind) the
+/// [typed graph](FusedPlan::to_fused) and pass [`Input::Output`].
+///
+/// ```compile_fail,E0502
+/// # use cutensor_fused::{Device, FusedPlan, Tensor, fused_elementwise_into};
+/// fn update(device: &Device, x: &mut Tensor, plan: &FusedPlan) {
+///     fused_elementwise_into(device, &mut [x.view_mut()], &[x.view()], plan).unwrap();
+/// }
+/// ```
+///
 /// # Errors
 /// As [`FusedPlan::to_fused`] and [`Plan::execute`], and if the views' counts are not the plan's or
 /// their types or extents differ. Nothing is written unless all is valid.
@@ -226,6 +253,7 @@ pub fn fused_elementwise_into(
     inputs: &[TensorView<'_>],
     plan: &FusedPlan,
 ) -> Result<()> {
+    plan.check_limits()?;
     let layouts = (inputs.iter().map(TensorView::descriptor))
         .chain(outputs.iter().map(TensorViewMut::descriptor));
     let key = (plan.clone(), inputs.len(), layouts.cloned().collect::<Vec<_>>());

@@ -153,6 +153,11 @@ fn an_invalid_untyped_call_writes_nothing() {
         (plan(FusedOp::Abs, &[0], &[]), &pair, "at least one output"),
         (plan(FusedOp::Abs, &[0], &[0, 1]), &pair, "takes 2 output(s), but got 1"),
         (FusedPlan { input_count: usize::MAX, ..negate.clone() }, &pair, "at most 1024 inputs"),
+        (
+            FusedPlan::new(1, [0], vec![FusedInst::default(); 100_001]),
+            &pair,
+            "at most 100000 steps",
+        ),
         (FusedPlan { input_count: 2, ..negate.clone() }, &pair, "takes 2 input(s), but got 1"),
         (negate.clone(), &real, "input 0 is f32, but the graph needs i32"),
         (negate.clone(), &triple, "input 0 has extents [3], but output 0 has [2]"),

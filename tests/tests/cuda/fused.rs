@@ -130,6 +130,24 @@ fn a_kernel_says_why_it_is_not_a_plan() {
 }
 
 #[test]
+fn a_graph_has_the_same_flops_on_every_engine() {
+    for (program, operations) in [
+        ("y = (a + b) * c", 2),
+        ("y = 3 * a - sqrt(f)", 3),
+        ("t = tanh(a); y = t * t + c", 3),
+        ("y = f16(c - 2 * (a * b))", 3),
+        ("y = tanh(a * b + c) * exp(a)", 5),
+        ("t = a + b + c + d; y = 3 * t; z = t * f; w = t", 5),
+    ] {
+        for options in [PlanOptions::new(), PlanOptions::new().with_engine(Engine::Nvrtc), forced()]
+        {
+            let explanation = explain(&case(program, F32), &options).unwrap();
+            assert_eq!(explanation.flops(), operations * 9 * 14, "{program}\n{explanation}");
+        }
+    }
+}
+
+#[test]
 fn a_programs_names_stay_out_of_its_kernel() {
     let source = |names: [&str; 3]| {
         let [x, y, result] = names;

@@ -8,8 +8,9 @@ use super::formula::{Factor, Formula, Term};
 use super::{Mapped, refusal};
 use crate::{DType, Result, TensorDescriptor};
 
-/// The step that stores `formula`, apart from its pending factor, in `destination`.
-pub(super) fn step(formula: &Formula, destination: &Slot) -> Result<Step> {
+/// The step that stores `formula`, apart from its pending factor, in `destination`. It counts as
+/// `operations` for each element.
+pub(super) fn step(formula: &Formula, destination: &Slot, operations: usize) -> Result<Step> {
     let output = destination.tensor().clone();
     let modes: Vec<Mode> = (0..output.rank() as Mode).collect();
     let operand = |position: usize| {
@@ -32,7 +33,13 @@ pub(super) fn step(formula: &Formula, destination: &Slot) -> Result<Step> {
     let (inputs, scalars) = (formula.terms.iter())
         .map(|term| (term.slot.clone(), Coefficient::Constant(term.factor.into())))
         .unzip();
-    Ok(Step::new(Work::operation(operation)?, inputs, vec![destination.clone()], scalars))
+    let flops = operations as u128 * destination.tensor().element_count() as u128;
+    Ok(Step::new(
+        Work::operation(operation)?.costing(flops),
+        inputs,
+        vec![destination.clone()],
+        scalars,
+    ))
 }
 
 /// A chain of plans over temporaries.
@@ -58,9 +65,14 @@ impl Chain {
     }
 
     /// Stores `formula` in `destination`, with whatever copies cuTENSOR's rules call for.
-    pub(super) fn store(&mut self, formula: &Formula, destination: &Slot) -> Mapped<()> {
+    pub(super) fn store(
+        &mut self,
+        formula: &Formula,
+        destination: &Slot,
+        operations: usize,
+    ) -> Mapped<()> {
         if formula.pending == Factor::ONE && is_one_plan(formula, destination) {
-            self.steps.push(step(formula, destination)?);
+            self.steps.push(step(formula, destination, operations)?);
             return Ok(());
         }
         // Every operand takes the type of the arithmetic, and the last the layout of the result.
@@ -81,7 +93,7 @@ impl Chain {
                 plain.terms[position] = Term::new(copy);
             }
         }
-        self.steps.push(step(&plain, &result)?);
+        self.steps.push(step(&plain, &result, operations)?);
         if result == *destination {
             return Ok(());
         }
@@ -96,7 +108,7 @@ impl Chain {
             )));
         }
         let formula = Formula { terms: vec![term], dtype, ..Formula::new(destination.clone()) };
-        self.steps.push(step(&formula, destination)?);
+        self.steps.push(step(&formula, destination, 0)?);
         Ok(())
     }
 }

@@ -39,7 +39,7 @@ pub(crate) fn one_plan(part: &Part, signature: &Signature, options: &PlanOptions
     if signature.outputs.len() > 1 {
         return Err(refusal(format!("the graph has {} outputs", signature.outputs.len())));
     }
-    let mapper = Mapper::walk(part, signature, options, None)?;
+    let mut mapper = Mapper::walk(part, signature, options, None)?;
     let root = part.traced.graph.outputs()[0];
     let formula = mapper.formula(FusedRef::Step(root)).map_err(|why| mapper.at(root, why))?;
     if formula.terms.len() == 1 {
@@ -48,7 +48,7 @@ pub(crate) fn one_plan(part: &Part, signature: &Signature, options: &PlanOptions
     if formula.pending != Factor::ONE {
         return Err(mapper.at(root, refusal(SCALED_SUM)));
     }
-    Ok(emit::step(&formula, &signature.output(0))?)
+    Ok(emit::step(&formula, &signature.output(0), mapper.claim_operations(root))?)
 }
 
 /// Plans that compute the parts in turn.
@@ -81,6 +81,8 @@ struct Mapper<'a> {
     chain: Option<&'a mut Chain>,
     /// The value of each step so far.
     values: Vec<Value>,
+    /// For each step, whether a plan has counted it among its operations.
+    is_claimed: Vec<bool>,
 }
 
 impl<'a> Mapper<'a> {
@@ -91,7 +93,9 @@ impl<'a> Mapper<'a> {
         chain: Option<&'a mut Chain>,
     ) -> Mapped<Self> {
         let propagates_nan = options.propagates_nan();
-        let mut mapper = Self { part, signature, propagates_nan, chain, values: vec![] };
+        let is_claimed = vec![false; part.traced.graph.len()];
+        let mut mapper =
+            Self { part, signature, propagates_nan, chain, values: vec![], is_claimed };
         for (step, (primitive, operands)) in part.traced.graph.steps().iter().enumerate() {
             let value = mapper.step(*primitive, operands).map_err(|why| mapper.at(step, why))?;
             mapper.values.push(value);
@@ -257,12 +261,12 @@ impl<'a> Mapper<'a> {
     /// Computes a step into a temporary, from which the steps that follow read it.
     fn store(&mut self, operand: FusedRef, why_not: &str) -> Mapped<()> {
         let formula = self.formula(operand)?;
-        let (FusedRef::Step(step), Some(chain)) = (operand, &mut self.chain) else {
-            return Err(refusal(why_not));
-        };
+        let FusedRef::Step(step) = operand else { return Err(refusal(why_not)) };
+        let operations = self.claim_operations(step);
+        let chain = self.chain.as_mut().ok_or_else(|| refusal(why_not))?;
         let model = &self.signature.outputs[self.part.outputs[0]];
         let temporary = chain.temporary(model, formula.result_type())?;
-        chain.store(&formula, &temporary)?;
+        chain.store(&formula, &temporary, operations)?;
         self.values[step] = Value::Tensor(Formula::new(temporary));
         Ok(())
     }
@@ -280,11 +284,31 @@ impl<'a> Mapper<'a> {
         for (&step, &output) in steps.iter().zip(&self.part.outputs) {
             let stored = self.formula(FusedRef::Step(step)).and_then(|formula| {
                 let destination = self.signature.output(output);
-                self.chain.as_mut().map_or(Ok(()), |chain| chain.store(&formula, &destination))
+                let operations = self.claim_operations(step);
+                let chain = self.chain.as_mut();
+                chain.map_or(Ok(()), |chain| chain.store(&formula, &destination, operations))
             });
             stored.map_err(|why| self.at(step, why))?;
         }
         Ok(())
+    }
+
+    /// How many arithmetic steps lead to `step` and are not yet counted. Each step counts once, as it
+    /// does in a kernel, so a graph has the same FLOPs on every engine.
+    fn claim_operations(&mut self, step: usize) -> usize {
+        let (mut count, mut pending) = (0, vec![FusedRef::Step(step)]);
+        while let Some(operand) = pending.pop() {
+            if let FusedRef::Step(step) = operand
+                && !std::mem::replace(&mut self.is_claimed[step], true)
+            {
+                let (primitive, operands) = &self.part.traced.graph.steps()[step];
+                let is_move =
+                    matches!(primitive, Primitive::AsType(_) | Primitive::Unary(UnaryOp::Identity));
+                count += usize::from(!is_move);
+                pending.extend(operands);
+            }
+        }
+        count
     }
 
     fn may_be_overwritten(&self, slot: &Slot) -> bool {
@@ -310,7 +334,8 @@ impl<'a> Mapper<'a> {
     fn formula(&self, operand: FusedRef) -> Mapped<Formula> {
         match operand {
             FusedRef::Input(input) => {
-                Ok(Formula::new(self.signature.input(input).broadcast(&self.part.extents)?))
+                let whole = self.signature.input(self.part.inputs[input]);
+                Ok(Formula::new(whole.broadcast(&self.part.extents)?))
             }
             FusedRef::Step(step) if let Value::Tensor(formula) = &self.values[step] => {
                 Ok(formula.clone())

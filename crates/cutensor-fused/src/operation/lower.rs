@@ -1,6 +1,7 @@
 //! From a bound graph to the candidates that a device chooses among.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use cutensor_core::Mode;
 use cutensor_core::lowering::{Candidate, Lower, Lowering, Platform, Signature, Slot, Step};
@@ -10,7 +11,7 @@ use cutensor_core::work::Work;
 
 use crate::mapping::{self, Obstacle};
 use crate::passes::Traced;
-use crate::{Engine, Error, ErrorKind, FusedOperation, FusedRef, PlanOptions, Result};
+use crate::{Engine, Error, ErrorKind, FusedOperation, PlanOptions, Result};
 
 impl Lower for FusedOperation {
     fn lower(&self, platform: Platform, options: &PlanOptions) -> Result<Lowering> {
@@ -67,8 +68,8 @@ pub(crate) struct Part {
     /// For each output of the part's graph, its place in the signature.
     pub(crate) outputs: Vec<usize>,
     pub(crate) extents: Vec<usize>,
-    /// The inputs that it reads.
-    inputs: Vec<usize>,
+    /// For each input of the part's graph, its place in the signature.
+    pub(crate) inputs: Vec<usize>,
 }
 
 impl Part {
@@ -83,40 +84,19 @@ impl Part {
         let part = |outputs: &[usize]| {
             let steps: Vec<_> =
                 outputs.iter().map(|&output| whole.graph.outputs()[output]).collect();
-            let traced = whole.keeping(&steps);
-            let mut is_read = vec![false; signature.inputs.len()];
-            for operand in traced.graph.steps().iter().flat_map(|(_, operands)| operands) {
-                if let FusedRef::Input(input) = *operand {
-                    is_read[input] = true;
-                }
-            }
-            Self {
-                traced,
-                outputs: outputs.into(),
-                extents: layout(&outputs[0]).extents().into(),
-                inputs: (0..is_read.len()).filter(|&input| is_read[input]).collect(),
-            }
+            let (traced, inputs) = whole.extract(&steps);
+            let extents = layout(&outputs[0]).extents().into();
+            Self { traced, outputs: outputs.into(), extents, inputs }
         };
         outputs.chunk_by(|a, b| layout(a).extents() == layout(b).extents()).map(part).collect()
-    }
-
-    pub(crate) fn modes(&self) -> Vec<Mode> {
-        (0..self.extents.len() as Mode).collect()
     }
 
     /// The step that loads each input once and stores each output once.
     fn one_pass(&self, signature: &Signature) -> Result<Step> {
         let graph = &self.traced.graph;
-        let types: Vec<_> = self.inputs.iter().map(|&input| graph.inputs()[input]).collect();
-        let mut builder = ProgramBuilder::new(&types, &[]);
-        let mut loads = Vec::with_capacity(graph.inputs().len());
-        for (input, &dtype) in graph.inputs().iter().enumerate() {
-            loads.push(builder.push(match self.inputs.binary_search(&input) {
-                Ok(position) => Instruction::Load(position),
-                // No step reads it, so the program drops this stand-in.
-                Err(_) => Instruction::Constant(dtype, 0),
-            })?);
-        }
+        let mut builder = ProgramBuilder::new(graph.inputs(), &[]);
+        let loads = (0..self.inputs.len()).map(|input| builder.push(Instruction::Load(input)));
+        let loads = loads.collect::<Result<Vec<_>>>()?;
         let results = graph.append_to(&mut builder, &loads)?.into_iter().enumerate();
         let stores = results.map(|(output, value)| Store { output, value, row: None });
 
@@ -124,7 +104,7 @@ impl Part {
             .map(|&input| signature.input(input).broadcast(&self.extents))
             .collect::<Result<Vec<_>>>()?;
         let outputs: Vec<_> = self.outputs.iter().map(|&output| signature.output(output)).collect();
-        let modes = self.modes();
+        let modes: Vec<_> = (0..self.extents.len() as Mode).collect();
         let operands = |slots: &[Slot]| {
             let operands = slots.iter().map(|slot| NestOperand::new(slot.tensor().clone(), &modes));
             operands.collect::<Result<Vec<_>>>()
@@ -143,12 +123,15 @@ impl Part {
 /// Each input with each output of its type and layout, unless a later part still reads the input.
 fn in_place_pairs(parts: &[Part], signature: &Signature) -> Vec<(usize, usize)> {
     let mut is_read_later = vec![false; signature.inputs.len()];
+    let mut with_extents: HashMap<_, Vec<_>> = HashMap::new();
+    for (input, tensor) in signature.inputs.iter().enumerate() {
+        with_extents.entry(tensor.extents()).or_default().push((input, tensor));
+    }
     let mut pairs = Vec::new();
     for part in parts.iter().rev() {
-        for (input, tensor) in signature.inputs.iter().enumerate() {
-            let fits = |&&output: &&usize| {
-                !is_read_later[input] && tensor.is_equivalent(&signature.outputs[output])
-            };
+        let inputs = with_extents.get(&*part.extents).into_iter().flatten();
+        for &(input, tensor) in inputs.filter(|&&(input, _)| !is_read_later[input]) {
+            let fits = |&&output: &&usize| tensor.is_equivalent(&signature.outputs[output]);
             pairs.extend(part.outputs.iter().filter(fits).map(|&output| (input, output)));
         }
         part.inputs.iter().for_each(|&input| is_read_later[input] = true);

@@ -32,6 +32,16 @@ use crate::{Device, Fused, Input, Result, Tensor, TensorDescriptor};
 /// assert_eq!(weights, [-2., 2., 6.]);
 /// # Ok::<(), cutensor_fused::Error>(())
 /// ```
+///
+/// Binding takes layouts and borrows nothing. Each execution borrows its tensors, so one that is
+/// written cannot be lent as a view as well:
+///
+/// ```compile_fail,E0502
+/// # use cutensor_fused::{Input, Plan, Tensor};
+/// fn update(plan: &Plan, weights: &mut Tensor) {
+///     plan.execute(&[Input::from(&*weights)], &mut [weights.view_mut()], &[]).unwrap();
+/// }
+/// ```
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct FusedOperation {
     graph: Fused,
@@ -60,8 +70,19 @@ impl Fused {
     /// Gives the inputs their layouts. Each output is packed and row-major, with the extents that
     /// NumPy would give it: those of the inputs that it depends on, broadcast together.
     ///
+    /// ```
+    /// use cutensor_fused::{DType, Fused, TensorDescriptor};
+    ///
+    /// let graph = Fused::parse("y = a * b; z = -b", &[("a", DType::F32), ("b", DType::F32)])?;
+    /// let layout = |extents: &[usize]| TensorDescriptor::contiguous(extents, DType::F32);
+    /// let operation = graph.bind(&[layout(&[4, 1])?, layout(&[3])?])?;
+    /// assert_eq!(operation.outputs(), [layout(&[4, 3])?, layout(&[3])?]);
+    /// # Ok::<(), cutensor_fused::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// If the inputs' count or types are not the graph's, or a step's operands do not broadcast.
+    /// [`Invalid`](crate::ErrorKind::Invalid) if the inputs' count or types are not the graph's, a
+    /// step's operands do not broadcast, or an output's size overflows.
     pub fn bind(&self, inputs: &[TensorDescriptor]) -> Result<FusedOperation> {
         let extents = self.checked_extents(inputs)?;
         self.bind_packed(inputs, &extents)
@@ -79,6 +100,21 @@ impl Fused {
     }
 
     /// As [`bind`](Self::bind), with outputs of any layout. A result is broadcast to fill its output.
+    ///
+    /// ```
+    /// use cutensor_fused::{DType, Device, Fused, TensorDescriptor, TensorView, TensorViewMut};
+    ///
+    /// let rows = TensorDescriptor::contiguous(&[2, 2], DType::I32)?;
+    /// let columns = TensorDescriptor::column_major(&[2, 2], DType::I32)?;
+    /// let graph = Fused::parse("y = 10 * x", &[("x", DType::I32)])?;
+    /// let plan = Device::cpu().plan(&graph.bind_into(&[rows.clone()], &[columns.clone()])?)?;
+    ///
+    /// let (x, mut y) = ([1, 2, 3, 4], [0; 4]);
+    /// let output = TensorViewMut::from_slice(&mut y, &columns, 0)?;
+    /// plan.execute(&[TensorView::from_slice(&x, &rows, 0)?.into()], &mut [output], &[])?;
+    /// assert_eq!(y, [10, 30, 20, 40]);
+    /// # Ok::<(), cutensor_fused::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`bind`](Self::bind), and if the outputs' count or types are not the graph's, a result
@@ -114,7 +150,8 @@ impl Fused {
     /// Runs the graph into new tensors. The device remembers the plans of recent calls.
     ///
     /// # Errors
-    /// As [`bind`](Self::bind), if an input is on another device, or if planning or allocation fails.
+    /// As [`bind`](Self::bind), [`Device::plan`] and [`Plan::execute`](crate::Plan::execute), and
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the outputs cannot be allocated.
     pub fn evaluate<'a>(
         &self,
         device: &Device,

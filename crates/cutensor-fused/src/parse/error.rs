@@ -31,7 +31,7 @@ impl Complaint {
     pub(super) fn locate(self, text: &str) -> Error {
         let Self { span, message } = self;
         let (before, after) = text.split_at(span.start);
-        let line = 1 + before.matches('\n').count();
+        let line = 1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
         let before = before.rsplit(['\n', '\r', '\u{feff}']).next().unwrap_or_default();
         let after = after.split(['\n', '\r']).next().unwrap_or_default();
         let column = before.chars().count();

@@ -126,7 +126,10 @@ impl Function {
             Self::Primitive(Primitive::Binary(operator)) => typer.binary(operator, x, last),
             Self::Primitive(Primitive::Select) => typer.select(x, arguments[1], last),
             Self::Primitive(Primitive::AsType(dtype)) => typer.cast(x, dtype),
-            Self::Clip => typer.binary(Min, typer.binary(Max, x, arguments[1]), last),
+            Self::Clip => {
+                let [x, low, high] = typer.joined([x, arguments[1], last]);
+                typer.binary(Min, typer.binary(Max, x, low), high)
+            }
             Self::Complex => {
                 let part = |value: Value<'_>| value.literal()?.to_real();
                 let (re, im) =

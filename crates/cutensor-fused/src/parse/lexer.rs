@@ -10,6 +10,9 @@ const SYMBOLS: [&str; 31] = [
     "^=", "+", "-", "*", "/", "%", "&", "|", "^", "~", "<", ">", "=", "(", ")", ",",
 ];
 const KEYWORDS: [&str; 5] = ["and", "or", "not", "if", "else"];
+const DASHES: [char; 5] = ['−', '–', '—', '‐', '‑'];
+/// They may end a name, as in `σ²`, but not start one.
+pub(super) const EXPONENTS: [char; 2] = ['²', '³'];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Token<'t> {
@@ -43,14 +46,18 @@ impl<'t> Lexer<'t> {
             Some(_) if is_number => {
                 let spelling = number_at(rest);
                 let Some(number) = number(spelling) else {
-                    let hint = "write one as 2, 0.5, 1e-3 or 2j, and a product with `*`";
+                    let hint = match rest[spelling.len()..].starts_with(DASHES) {
+                        true if spelling.ends_with(['e', 'E']) => "write `-` in its exponent",
+                        _ if spelling.ends_with(EXPONENTS) => "write `**` for a power",
+                        _ => "write one as 2, 0.5, 1e-3 or 2j, and a product with `*`",
+                    };
                     let span = start..start + spelling.len();
                     return complain(span, format!("this is not a number; {hint}"));
                 };
                 (Token::Number(number), spelling.len())
             }
             Some('.') => (Token::Symbol("."), 1),
-            Some(first) if is_in_name(first) => {
+            Some(first) if is_in_name(first) && !EXPONENTS.contains(&first) => {
                 let name = rest.split(|next| !is_in_name(next)).next().unwrap_or(rest);
                 let token = match name {
                     "True" | "False" => Token::Number(Number::Bool(name == "True")),
@@ -142,9 +149,20 @@ fn number(spelling: &str) -> Option<Number> {
 
 fn unexpected(character: char) -> String {
     let hint = match character {
-        '−' | '–' | '—' => "; write `-`",
-        '×' | '·' | '∗' => "; write `*`",
-        '÷' => "; write `/`",
+        _ if DASHES.contains(&character) => "; write `-`",
+        _ if EXPONENTS.contains(&character) => "; write `**` for a power",
+        '×' | '·' | '⋅' | '∗' => "; write `*`",
+        '÷' | '∕' => "; write `/`",
+        '≤' => "; write `<=`",
+        '≥' => "; write `>=`",
+        '≠' => "; write `!=`",
+        '√' => "; write `sqrt(x)`",
+        '∞' => "; write `inf`",
+        '\'' | '"' | '‘' | '’' | '“' | '”' => {
+            "; a program has no strings or quotes, so write `inf` or `float16` bare"
+        }
+        '\0' => "; the text may be UTF-16, so save it as UTF-8",
+        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' => "; delete this invisible character",
         '&' => "; write one `&`",
         '|' => "; write one `|`",
         '!' => "; write `~` for a negation",

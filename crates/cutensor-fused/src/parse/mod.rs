@@ -14,6 +14,7 @@ use self::error::{Complaint, Span, suggestion};
 use self::functions::Function;
 use self::parser::{Binding, Parser};
 use self::typing::{Typer, Value};
+use crate::graph::check_limits;
 use crate::mistake::Mistake;
 use crate::{
     DType, Error, ErrorKind, Fused, FusedBuilder, FusedOperation, Primitive, Result,
@@ -50,6 +51,16 @@ impl Fused {
 }
 
 /// A graph with the text that it was read from and the names of its outputs.
+///
+/// ```
+/// use cutensor_fused::{DType, ParsedProgram};
+///
+/// let inputs = ["p", "m", "g"].map(|name| (name, DType::F32));
+/// let text = "m = 0.9 * m + g; p -= 0.01 * m";
+/// assert_eq!(ParsedProgram::new(text, &inputs, &[])?.output_names(), ["p"]);
+/// assert_eq!(ParsedProgram::new(text, &inputs, &["p", "m"])?.graph().dtypes().len(), 2);
+/// # Ok::<(), cutensor_fused::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ParsedProgram {
     graph: Fused,
@@ -59,7 +70,7 @@ pub struct ParsedProgram {
 }
 
 impl ParsedProgram {
-    /// How deep parentheses, calls and operands of operators may be nested.
+    /// How deep parentheses, calls and operands of operators may be nested. The limit may rise.
     pub const MAX_NESTING: usize = 10_000;
 
     /// As [`Fused::parse`], with the last values of the names `outputs` as the outputs. If there
@@ -69,8 +80,10 @@ impl ParsedProgram {
     /// [`Invalid`](ErrorKind::Invalid), showing the place in the text, for a mistake of syntax, an
     /// unknown name, an operation that its types lack, or nesting beyond
     /// [`MAX_NESTING`](Self::MAX_NESTING) or more steps than [`Fused::MAX_STEPS`]. Also if an input's
-    /// name is repeated or is not a name, or an output's is unknown.
+    /// name is repeated or is not a name, an output's is unknown, or there are more of either than
+    /// [`Fused::MAX_TENSORS`].
     pub fn new(text: &str, inputs: &[(&str, DType)], outputs: &[&str]) -> Result<Self> {
+        check_limits(0, inputs.len(), outputs.len())?;
         let builder = FusedBuilder::new();
         let mut parser = Parser::new(text, &builder, declare(&builder, inputs)?);
         parser.program().map_err(|complaint| complaint.locate(text))?;

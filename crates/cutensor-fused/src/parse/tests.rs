@@ -54,6 +54,7 @@ fn programs_are_read_as_people_type_them() {
         "\u{feff}t = a * .5\r\ny = f16(exp(t) + b);\r\n",
         "# scale\n\n  t=a*5e-1 # half; really\n\ty = np.float16(numpy.exp(t,) + b);;",
         "t = a * \\\r\n (1 / 2)\ny = (t.exp() # first\n  + b).astype(np.float16)",
+        "σ²\u{a0}=\u{a0}a * 0.5\ry = torch.exp(σ²) + b\ry = f16(y) # done\r",
         "größe = a; größe *= 0.5_0; y = float16(math.exp(größe) + b)",
     ] {
         assert_eq!(parse(text), plain, "{text:?}");
@@ -109,6 +110,8 @@ fn types_promote_as_in_numpy() {
         ("z * double", ComplexF64),
         ("where(a, h, 0)", F16),
         ("where(p, 1, 0.5)", F64),
+        ("clip(k, 0.5, a)", F32),
+        ("clip(p, 1, i)", I32),
         ("a * f64(2)", F64),
         ("7", I64),
     ] {
@@ -133,6 +136,7 @@ fn outputs_are_the_unread_names_or_those_asked_for() {
 fn a_mistake_is_shown_at_its_place() {
     let shown = "line 2, column 10: unknown function `sigmod`; did you mean `sigmoid`?\n   é = a + sigmod(b)\n           ^^^^^^";
     assert_eq!(mistake("t = a\r\n\té = a + sigmod(b)\r\n"), shown);
+    assert_eq!(mistake("t = a\r\té = a + sigmod(b)\r"), shown);
     for (text, column, message) in [
         ("y = a +", 8, "expected a name, a number or `(`"),
         ("y = (a + b", 5, "this `(` is never closed"),
@@ -144,6 +148,21 @@ fn a_mistake_is_shown_at_its_place() {
         ("y = a ^ 2", 7, "write `**` for a power"),
         ("y = a > 0 & b > 0", 11, "put comparisons in parentheses"),
         ("y = a − b", 7, "write `-`"),
+        ("y = a * 1e−3", 9, "write `-` in its exponent"),
+        ("y = a² + b", 5, "write `**` for a power"),
+        ("y = (a + b)²", 12, "write `**` for a power"),
+        ("y = a * 10²", 9, "write `**` for a power"),
+        ("y = a * π", 9, "did you mean `pi`?"),
+        ("y = a ≥ b", 7, "write `>=`"),
+        ("y = a,", 6, "write `;` between assignments"),
+        ("y = a * 0,5", 10, "`.` in a number"),
+        ("y = float('inf')", 11, "no strings"),
+        ("y\0 \0=\0", 2, "UTF-16"),
+        ("y = a\u{200b} + b", 6, "invisible"),
+        ("y = np.max(a, 0)", 8, "write `maximum(x, y)`"),
+        ("y = a - np.min(a)", 12, "not element-wise"),
+        ("y = a.where(p, b)", 7, "write `where(condition, yes, no)`"),
+        ("y = i64(i) + (-2 ** 63 - 1)", 12, "is not a value of i64"),
         ("y = a @ b", 7, "use einsum"),
         ("y = duoble", 5, "did you mean `double`?"),
         ("y = y + 1", 5, "`y` is not an input"),

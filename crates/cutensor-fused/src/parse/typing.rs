@@ -100,7 +100,7 @@ impl<'b> Typer<'b> {
             Value::Literal(Number::Real(real)) if dtype.is_integer() => {
                 self.0.constant(real.trunc(), dtype)
             }
-            Value::Literal(number) => self.0.constant(number.to_scalar(), dtype),
+            Value::Literal(number) => self.0.constant(number.to_scalar_for(dtype), dtype),
             Value::Weak(expr) | Value::Typed(expr) => expr.cast(dtype),
         }
     }
@@ -119,6 +119,16 @@ impl<'b> Typer<'b> {
             Value::Literal(number) => Value::Literal(Kind::Real.raise(number)),
             _ => like(&[value], self.convert(value, inexact(value.dtype()))),
         }
+    }
+
+    /// `values`, with those whose type is settled in one type, so that the rest all take that.
+    pub(super) fn joined<const N: usize>(self, values: [Value<'b>; N]) -> [Value<'b>; N] {
+        let typed = values.iter().filter(|value| value.is_typed());
+        let common = DType::promote_all(typed.map(|value| value.dtype()));
+        values.map(|value| match common {
+            Some(dtype) if value.is_typed() => Value::Typed(self.convert(value, dtype)),
+            _ => value,
+        })
     }
 
     fn step(self, primitive: Primitive, operands: &[Value<'b>], dtype: DType) -> Value<'b> {
@@ -214,7 +224,7 @@ impl<'b> Typer<'b> {
         };
         let common = common_type(left, right);
         let is_outside = |value: Value<'_>| {
-            value.literal().is_some_and(|number| !number.to_scalar().fits(common))
+            value.literal().is_some_and(|number| !number.to_scalar_for(common).fits(common))
         };
         if is_outside(left) || is_outside(right) {
             // Every element compares with the literal as 0 does. It still gives its extents.

@@ -4,13 +4,21 @@ mod constants;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::{Expr, Fused, FusedBuilder, FusedRef, Primitive};
 
 impl Fused {
     /// The same function, without dead steps, repeated steps or arithmetic on constants alone.
     /// Planning does this itself. Inputs and outputs keep their places.
+    ///
+    /// ```
+    /// use cutensor_fused::{DType, Fused};
+    ///
+    /// let graph = Fused::parse("y = exp(x) / (1 * exp(x))", &[("x", DType::F32)])?;
+    /// assert_eq!((graph.len(), graph.simplified().len()), (4, 2));
+    /// # Ok::<(), cutensor_fused::Error>(())
+    /// ```
     #[must_use]
     pub fn simplified(&self) -> Self {
         Traced::new(self).simplified().graph
@@ -35,75 +43,103 @@ impl Traced {
     }
 
     pub(crate) fn without_dead_steps(&self) -> Self {
-        self.keeping(self.graph.outputs())
+        let outputs = self.graph.outputs();
+        self.copied(&Selection { steps: self.needed_steps(outputs), ..self.everything() })
     }
 
-    /// The graph of the steps that `outputs` need.
-    pub(crate) fn keeping(&self, outputs: &[usize]) -> Self {
-        let mut is_live = vec![false; self.graph.len()];
-        outputs.iter().for_each(|&step| is_live[step] = true);
-        for (step, (_, operands)) in self.graph.steps().iter().enumerate().rev() {
-            for &operand in operands {
-                if let FusedRef::Step(read) = operand {
-                    is_live[read] |= is_live[step];
-                }
-            }
-        }
-        let builder = FusedBuilder::new();
-        let keep = |primitive, operands: &[Expr<'_>]| builder.apply(primitive, operands);
-        self.rewritten(&builder, outputs, |step| is_live[step], keep)
+    /// The graph that gives the steps `outputs`, and the inputs that it has kept. It costs only its
+    /// own size, since a graph may be cut into a thousand.
+    pub(crate) fn extract(&self, outputs: &[usize]) -> (Self, Vec<usize>) {
+        let steps = self.needed_steps(outputs);
+        let operands = steps.iter().flat_map(|&step| &self.graph.steps()[step].1);
+        let inputs = operands.filter_map(|operand| match *operand {
+            FusedRef::Input(input) => Some(input),
+            FusedRef::Step(_) | FusedRef::Constant(_) => None,
+        });
+        let inputs = Vec::from_iter(BTreeSet::from_iter(inputs));
+        let selection = Selection { inputs, steps, outputs };
+        (self.copied(&selection), selection.inputs)
     }
 
     fn with_repeats_merged(&self) -> Self {
         let builder = FusedBuilder::new();
         let mut known = HashMap::new();
-        let merge = |primitive, operands: &[Expr<'_>]| {
-            let key: Vec<_> = operands.iter().map(|operand| operand.operand()).collect();
+        self.rewritten(&builder, &self.everything(), |primitive, operands| {
+            let key: Vec<_> = operands.iter().map(|operand| operand.operand).collect();
             *known.entry((primitive, key)).or_insert_with(|| builder.apply(primitive, operands))
-        };
-        self.rewritten(&builder, self.graph.outputs(), |_| true, merge)
+        })
     }
 
     fn with_constants_folded(&self) -> Self {
         let builder = FusedBuilder::new();
-        self.rewritten(
-            &builder,
-            self.graph.outputs(),
-            |_| true,
-            |primitive, operands| {
-                constants::fold(&builder, primitive, operands)
-                    .unwrap_or_else(|| builder.apply(primitive, operands))
-            },
-        )
+        self.rewritten(&builder, &self.everything(), |primitive, operands| {
+            constants::fold(&builder, primitive, operands)
+                .unwrap_or_else(|| builder.apply(primitive, operands))
+        })
     }
 
-    /// Copies the steps that are kept into `builder` through `rewrite`, which adds at most one.
+    fn everything(&self) -> Selection<'_> {
+        Selection {
+            inputs: (0..self.graph.inputs().len()).collect(),
+            steps: (0..self.graph.len()).collect(),
+            outputs: self.graph.outputs(),
+        }
+    }
+
+    /// `outputs` and the steps that they depend on, in order.
+    fn needed_steps(&self, outputs: &[usize]) -> Vec<usize> {
+        let (mut needed, mut pending) = (Vec::new(), BTreeSet::from_iter(outputs));
+        while let Some(&step) = pending.pop_last() {
+            needed.push(step);
+            for operand in &self.graph.steps()[step].1 {
+                if let FusedRef::Step(read) = operand {
+                    pending.insert(read);
+                }
+            }
+        }
+        needed.reverse();
+        needed
+    }
+
+    fn copied(&self, selection: &Selection<'_>) -> Self {
+        let builder = FusedBuilder::new();
+        self.rewritten(&builder, selection, |primitive, operands| {
+            builder.apply(primitive, operands)
+        })
+    }
+
+    /// Copies the selected steps into `builder` through `rewrite`, which adds at most one.
     fn rewritten<'a>(
         &self,
         builder: &'a FusedBuilder,
-        outputs: &[usize],
-        is_kept: impl Fn(usize) -> bool,
+        selection: &Selection<'_>,
         mut rewrite: impl FnMut(Primitive, &[Expr<'a>]) -> Expr<'a>,
     ) -> Self {
         let graph = &self.graph;
-        let inputs: Vec<_> = graph.inputs().iter().map(|&dtype| builder.input(dtype)).collect();
-        let mut is_output = vec![false; graph.len()];
-        outputs.iter().for_each(|&step| is_output[step] = true);
-        let mut steps = HashMap::with_capacity(graph.len());
-        let mut origins = Vec::with_capacity(graph.len());
-        for (step, (primitive, operands)) in graph.steps().iter().enumerate() {
-            if !is_kept(step) {
-                continue;
-            }
+        let declare = |&input: &usize| (input, builder.input(graph.inputs()[input]));
+        let inputs: HashMap<_, _> = selection.inputs.iter().map(declare).collect();
+        let outputs: HashSet<_> = selection.outputs.iter().collect();
+        let mut steps = HashMap::with_capacity(selection.steps.len());
+        let mut origins = Vec::with_capacity(selection.steps.len());
+        for &step in &selection.steps {
+            let (primitive, operands) = &graph.steps()[step];
             let operand = |&operand: &FusedRef| {
-                builder.translate(graph, operand, &inputs, |read| steps[&read])
+                builder.translate(graph, operand, |input| inputs[&input], |read| steps[&read])
             };
             let operands: Vec<_> = operands.iter().map(operand).collect();
             let result = rewrite(*primitive, &operands);
-            steps.insert(step, if is_output[step] { builder.as_step(result) } else { result });
+            let is_output = outputs.contains(&step);
+            steps.insert(step, if is_output { builder.as_step(result) } else { result });
             origins.resize(builder.step_count(), self.origins[step]);
         }
-        let graph = builder.finish(outputs.iter().map(|step| steps[step]));
+        let graph = builder.finish(selection.outputs.iter().map(|step| steps[step]));
         Self { graph: graph.expect("a pass keeps types and adds no step"), origins }
     }
+}
+
+/// What a pass carries over from a graph. The steps are in order, and read nothing that is left out.
+struct Selection<'a> {
+    inputs: Vec<usize>,
+    steps: Vec<usize>,
+    outputs: &'a [usize],
 }

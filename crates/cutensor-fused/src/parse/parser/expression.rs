@@ -1,12 +1,13 @@
 //! Expressions, read with an explicit stack so that no nesting can overflow the thread's.
 
 use super::Parser;
+use crate::number::Number;
 use crate::parse::ParsedProgram;
 use crate::parse::error::{Parsed, Span, complain};
 use crate::parse::functions::{Function, Infix, Precedence};
 use crate::parse::lexer::Token;
 use crate::parse::typing::Value;
-use crate::{BinaryOp, Primitive, UnaryOp};
+use crate::{BinaryOp, DType, Primitive, UnaryOp};
 
 /// A construct that is waiting for its next operand.
 enum Pending<'t, 'b> {
@@ -38,6 +39,8 @@ enum Pending<'t, 'b> {
 
 struct Call<'t, 'b> {
     name: &'t str,
+    /// Whether a module, such as `np.`, came before the name.
+    is_qualified: bool,
     function: Function,
     opening: Span,
     arguments: Vec<Value<'b>>,
@@ -114,8 +117,8 @@ impl<'t, 'b> Parser<'t, 'b> {
             }
             Token::Name(_) => {
                 return match self.qualified_name()? {
-                    (name, place, _) if self.token == Token::Symbol("(") => {
-                        self.open_call(name, place, None)
+                    (name, place, is_qualified) if self.token == Token::Symbol("(") => {
+                        self.open_call(name, is_qualified, place, None)
                     }
                     (name, place, false) => self.variable(name, place).map(Complete),
                     (name, place, true) => self.constant(name, place).map(Complete),
@@ -213,13 +216,18 @@ impl<'t, 'b> Parser<'t, 'b> {
             "min" | "max" => {
                 complain(place, format!("`.{name}` is not element-wise; write `{name}imum(x, y)`"))
             }
-            _ => self.open_call(name, place, Some(receiver)),
+            // In PyTorch and pandas the receiver is a branch, not the condition.
+            "where" if receiver.dtype() != DType::Bool => {
+                complain(place, "`.where` is ambiguous; write `where(condition, yes, no)`")
+            }
+            _ => self.open_call(name, false, place, Some(receiver)),
         }
     }
 
     fn open_call(
         &mut self,
         name: &'t str,
+        is_qualified: bool,
         place: Span,
         receiver: Option<Value<'b>>,
     ) -> Parsed<Progress<'t, 'b>> {
@@ -228,7 +236,7 @@ impl<'t, 'b> Parser<'t, 'b> {
         };
         let (_, opening) = self.advance()?;
         let arguments = Vec::from_iter(receiver);
-        self.next_argument(Call { name, function, opening, arguments }, place)
+        self.next_argument(Call { name, is_qualified, function, opening, arguments }, place)
     }
 
     fn next_argument(&mut self, call: Call<'t, 'b>, place: Span) -> Parsed<Progress<'t, 'b>> {
@@ -239,8 +247,16 @@ impl<'t, 'b> Parser<'t, 'b> {
     }
 
     fn close_call(&mut self, call: Call<'t, 'b>, place: Span) -> Parsed<Progress<'t, 'b>> {
-        let Call { name, function, opening, arguments } = call;
+        let Call { name, is_qualified, function, opening, arguments } = call;
         self.close(opening)?;
+        // NumPy's second argument is an axis.
+        if is_qualified
+            && matches!(name, "min" | "max")
+            && matches!(arguments[..], [_] | [_, Value::Literal(Number::Integer(_))])
+        {
+            let message = format!("this `{name}` is not element-wise; write `{name}imum(x, y)`");
+            return complain(place, message);
+        }
         let (expected, found) = (function.arity(), arguments.len());
         if found != expected {
             return complain(

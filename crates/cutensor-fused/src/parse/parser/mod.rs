@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use super::error::{Complaint, Parsed, Span, complain, suggestion};
 use super::functions::{CONSTANTS, Function, Infix, MODULES, Precedence, check_logical};
-use super::lexer::{Lexer, Token};
+use super::lexer::{EXPONENTS, Lexer, Token};
 use super::typing::{Typer, Value, real};
 use crate::mistake::Mistake;
 use crate::{DType, Fused, FusedBuilder, Primitive};
@@ -78,6 +78,10 @@ impl<'t, 'b> Parser<'t, 'b> {
                 return self
                     .fail("unexpected `=`; write `==` to compare, or `;` between assignments");
             }
+            Token::Symbol(",") => {
+                return self
+                    .fail("unexpected `,`; write `;` between assignments, and `.` in a number");
+            }
             _ => return self.fail("expected an operator, `;` or a new line"),
         }
         self.names.insert(name, Binding { value, assignment: Some(target), is_read: false });
@@ -139,6 +143,8 @@ impl<'t, 'b> Parser<'t, 'b> {
         }
         let hint = match Function::named(name) {
             Some(_) => format!("; to call the function, write `{name}(…)`"),
+            None if name.contains(EXPONENTS) => "; write `**` for a power".into(),
+            None if name == "π" => "; did you mean `pi`?".into(),
             None => suggestion(
                 name,
                 self.names.keys().copied().chain(CONSTANTS.map(|(known, _)| known)),
