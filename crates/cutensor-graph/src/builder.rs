@@ -9,11 +9,43 @@ use crate::{Dst, Error, Graph, Op, Row, Sym, View};
 /// Each of these pushes one op or a few, and returns the name of the result, which is `out`.
 impl Graph {
     /// An einsum in NumPy's syntax.
+    ///
+    /// # Errors
+    /// As [`push`](Self::push), and as
+    /// [`OperationDescriptor::einsum`](cutensor::OperationDescriptor::einsum).
     pub fn einsum(&mut self, out: &str, equation: &str, operands: &[&str]) -> Result<String> {
         self.push(Sym::einsum(equation).op(out, operands))
     }
 
     /// An element-wise formula on operands that broadcast as in NumPy.
+    ///
+    /// ```
+    /// use cutensor_graph::{DType, Graph, TensorDescriptor};
+    ///
+    /// let mut graph = Graph::new();
+    /// graph.input("scores", &TensorDescriptor::contiguous(&[4, 128], DType::F32)?)?;
+    /// graph.parameter("length")?;
+    /// graph.iota("at", 128, DType::I64)?;
+    /// graph.map("masked", ["scores", "at", "length"], |[score, at, length]| {
+    ///     at.less(length).select(score, f32::NEG_INFINITY)
+    /// })?;
+    /// # Ok::<(), cutensor_graph::Error>(())
+    /// ```
+    ///
+    /// An expression cannot leave its formula:
+    ///
+    /// ```compile_fail,E0521
+    /// # fn leak(graph: &mut cutensor_graph::Graph) {
+    /// let mut kept = None;
+    /// graph.map("y", ["x"], |[x]| {
+    ///     kept = Some(x);
+    ///     -x
+    /// });
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// As [`push`](Self::push), and as [`FusedBuilder::finish`] for a mistake in the formula.
     pub fn map<const N: usize>(
         &mut self,
         out: &str,
@@ -25,6 +57,28 @@ impl Graph {
     }
 
     /// Overwrites the first operand, a table, with an element-wise formula.
+    ///
+    /// ```
+    /// use cutensor_graph::{DType, Device, Graph, Tensor};
+    ///
+    /// let device = Device::auto();
+    /// let mut weights = Tensor::from_slice(&device, &[2], &[1f32, 2.])?;
+    /// let gradient = Tensor::from_slice(&device, &[2], &[4f32, -4.])?;
+    ///
+    /// let mut graph = Graph::new();
+    /// graph.table("weights", weights.descriptor())?;
+    /// graph.input("gradient", gradient.descriptor())?;
+    /// graph.update(["weights", "gradient"], |[weight, gradient]| weight - 0.25 * gradient)?;
+    ///
+    /// let mut step = graph.compile(&device)?;
+    /// step.run(&[("gradient", gradient.view())], &mut [("weights", weights.view_mut())], &[])?;
+    /// assert_eq!(weights.to_vec::<f32>()?, [0., 3.]);
+    /// # Ok::<(), cutensor_graph::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`map`](Self::map), and unless the first operand is a table with the result's type and
+    /// extents.
     pub fn update<const N: usize>(
         &mut self,
         operands: [&str; N],
@@ -36,6 +90,9 @@ impl Graph {
     }
 
     /// `operand` combined along `axes`, which the result lacks.
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if an axis is missing or repeated, or the type lacks `reduction`.
     pub fn reduce(
         &mut self,
         out: &str,
@@ -47,6 +104,9 @@ impl Graph {
     }
 
     /// `table` at `positions` of `axis`, which may be a parameter; zeros where they are out of range.
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if `axis` is missing, or the positions are not integers.
     pub fn gather(
         &mut self,
         out: &str,
@@ -58,37 +118,62 @@ impl Graph {
     }
 
     /// The positions from 0 up to `extent`.
+    ///
+    /// # Errors
+    /// As [`push`](Self::push).
     pub fn iota(&mut self, out: &str, extent: usize, dtype: DType) -> Result<String> {
         self.push(Sym::iota(extent, dtype).op(out, &[]))
     }
 
     /// The position of the first greatest element along `axis`.
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if `axis` is missing or empty, or the operand is complex.
     pub fn argmax(&mut self, out: &str, operand: &str, axis: usize) -> Result<String> {
         self.push(Sym::argmax(axis).op(out, &[operand]))
     }
 
     /// `operand`, rearranged.
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if `view` does not fit the operand's extents.
     pub fn view(&mut self, out: &str, operand: &str, view: View) -> Result<String> {
         self.push(Sym::View(view).op(out, &[operand]))
     }
 
     /// `operand` as codes named `out` and scales named `scales`; see [`Sym::quantize`].
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): unless the operand is real floating-point, with whole groups along
+    /// its last axis.
     pub fn quantize(&mut self, out: &str, scales: &str, operand: &str) -> Result<String> {
         self.push(Op { keeps: vec![scales.into()], ..Sym::quantize().op(out, &[operand]) })
     }
 
     /// Copies `value` into `table` from `row` of `axis`; see [`Dst::Rows`].
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if the value's type or extents do not fit, or the rows are out of
+    /// range. A parameter's row is checked by each [run](crate::CompiledGraph::run).
     pub fn write_rows(&mut self, table: &str, axis: usize, row: Row, value: &str) -> Result<()> {
         self.copy(value, Dst::rows(table, axis, row))
     }
 
     /// Copies `value` into a table or buffer at the index `start`.
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if the value's type or rank differs, or the window is out of range
+    /// or overlaps an earlier one of a buffer.
     pub fn write_window(&mut self, tensor: &str, start: &[usize], value: &str) -> Result<()> {
         self.copy(value, Dst::window(tensor, start))
     }
 
     /// x·weight / √(mean(x²) + ε) along the last axis. Halves are computed in `F32`. The
     /// intermediates have names that start with `out` and a dot.
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if `x` has no axis or is not floating-point, or `weight` does not
+    /// broadcast with it.
     pub fn rms_norm(&mut self, out: &str, x: &str, weight: &str, epsilon: f64) -> Result<String> {
         let (axis, extent) = self.last_axis(x).map_err(self.blame_next(out))?;
         self.atomically(|graph| {
@@ -105,6 +190,9 @@ impl Graph {
 
     /// eˣ / Σeˣ along the last axis, with no overflow. Halves are computed in `F32`. The
     /// intermediates have names that start with `out` and a dot.
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if `x` has no axis or is not real floating-point.
     pub fn softmax(&mut self, out: &str, x: &str) -> Result<String> {
         let (axis, _) = self.last_axis(x).map_err(self.blame_next(out))?;
         let dtype = self.descriptor(x)?.dtype();

@@ -1,22 +1,40 @@
 //! A checked list of ops, with the tensors that they name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use cutensor::{DType, Result, TensorDescriptor};
 
 use crate::coverage::Coverage;
 use crate::mistake::{Mistake, blame};
 use crate::node::{Node, check_results, result_names};
-use crate::region::{self, Part, Region};
+use crate::op::check_fused;
+use crate::region::{Part, Region};
 use crate::space::Space;
 use crate::tensors::{Entry, Role, TensorId, Tensors};
-use crate::{Op, Sym, fuse};
+use crate::{Op, Sym};
 
 /// Ops over named tensors, which take effect in list order. It belongs to no device.
 ///
 /// A name is an [input](Self::input), a [table](Self::table), a [parameter](Self::parameter), a
 /// [buffer](Self::buffer) or the result of an op. Only tables ever change. Each method that defines
 /// a name returns it. `Display` gives a listing, and [`to_dot`](Self::to_dot) a picture.
+///
+/// ```
+/// use cutensor_graph::{DType, Graph, TensorDescriptor};
+///
+/// let mut graph = Graph::new();
+/// let x = graph.input("x", &TensorDescriptor::contiguous(&[8, 16], DType::F32)?)?;
+/// let w = graph.input("w", &TensorDescriptor::contiguous(&[16, 4], DType::F32)?)?;
+/// let product = graph.einsum("product", "bi,io->bo", &[&x, &w])?;
+/// let y = graph.map("y", [&product], |[product]| product.relu())?;
+/// graph.output(&y)?;
+/// assert_eq!(graph.descriptor("y")?.extents(), [8, 4]);
+///
+/// let error = graph.map("z", [&x, &y], |[x, y]| x + y).unwrap_err();
+/// let message = "op 2 (`z` = Map): `y` has extents [8, 4], which do not broadcast with [8, 16]";
+/// assert_eq!((error.to_string().as_str(), graph.ops().len()), (message, 2));
+/// # Ok::<(), cutensor_graph::Error>(())
+/// ```
 ///
 /// # Errors
 /// A graph is always valid. A method that would make it otherwise fails with
@@ -31,18 +49,27 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// The most ops that a graph may have, counting each part of a fused one. The limit may rise.
+    pub const MAX_OPS: usize = 1_000_000;
+
     /// A graph with nothing in it.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Declares a tensor that each run borrows and only reads. It may have any layout.
+    ///
+    /// # Errors
+    /// If `name` is taken.
     pub fn input(&mut self, name: &str, tensor: &TensorDescriptor) -> Result<String> {
         self.declare(name, Role::Input, tensor.clone())
     }
 
     /// Declares a tensor that each run borrows, and that ops may read and write. Elements that a run
     /// does not write keep their values. It may have any layout whose elements are distinct.
+    ///
+    /// # Errors
+    /// If `name` is taken, or two indices of `tensor` may be one element.
     pub fn table(&mut self, name: &str, tensor: &TensorDescriptor) -> Result<String> {
         if !tensor.has_distinct_elements() {
             return Err(Mistake::TableOverlap(name.into()).into());
@@ -52,17 +79,27 @@ impl Graph {
 
     /// Declares an integer that each run gives. It can name a [row](crate::Row), and any op can read
     /// it as an `I64` tensor of rank 0.
+    ///
+    /// # Errors
+    /// If `name` is taken.
     pub fn parameter(&mut self, name: &str) -> Result<String> {
         self.declare(name, Role::Parameter, TensorDescriptor::contiguous(&[], DType::I64)?)
     }
 
     /// Declares a tensor that ops assemble from windows or fixed rows. They must not overlap, and
     /// must fill it before it is read.
+    ///
+    /// # Errors
+    /// If `name` is taken, or as [`TensorDescriptor::contiguous`].
     pub fn buffer(&mut self, name: &str, extents: &[usize], dtype: DType) -> Result<String> {
         self.declare(name, Role::Buffer, TensorDescriptor::contiguous(extents, dtype)?)
     }
 
     /// Has each run write a result or a buffer to the caller's memory, packed and row-major.
+    ///
+    /// # Errors
+    /// Unless `name` is a result that can be read or a buffer that has been filled, and is not yet
+    /// an output.
     pub fn output(&mut self, name: &str) -> Result<()> {
         let id = self.tensors.resolve(name)?;
         self.tensors[id].require(&[Role::Result, Role::Buffer], "a result or a buffer")?;
@@ -76,11 +113,33 @@ impl Graph {
 
     /// Appends `op` and returns its [`out`](Op::out). Its [`covers`](Op::covers) are replaced by the
     /// next number, or by one for each part.
+    ///
+    /// ```
+    /// use cutensor_graph::{DType, Graph, Sym, TensorDescriptor};
+    ///
+    /// let mut graph = Graph::new();
+    /// graph.input("x", &TensorDescriptor::contiguous(&[3, 3], DType::F32)?)?;
+    ///
+    /// // 2·x·x − x
+    /// let sym = Sym::scaled_einsum("ij,jk->ik", 2.into(), Some((-1).into()));
+    /// graph.push(sym.op("y", &["x", "x", "x"]))?;
+    /// assert_eq!(graph.ops()[0].covers, [0]);
+    /// # Ok::<(), cutensor_graph::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the op reads a name that is not defined or not yet filled, or defines one that is taken;
+    /// its operands' count, types or extents do not fit it; a window or row is out of range; its
+    /// writes overlap each other, or earlier ones to a buffer; a size overflows; it is fused but
+    /// not as [`fuse`](crate::fuse()) describes; or [`MAX_OPS`](Self::MAX_OPS) is passed.
     pub fn push(&mut self, mut op: Op) -> Result<String> {
         let count = op.parts().len();
         op.covers = (self.original_count..self.original_count + count).collect();
         if let Sym::Fused { parts, .. } = &mut op.sym {
             parts.iter_mut().zip(&op.covers).for_each(|(part, &number)| part.covers = vec![number]);
+        }
+        if self.original_count + count > Self::MAX_OPS {
+            return Err(blame(&op)(Mistake::OpCount.into()));
         }
         let out = op.out.clone();
         self.admit(op)?;
@@ -94,6 +153,9 @@ impl Graph {
     }
 
     /// The type and layout of a named tensor.
+    ///
+    /// # Errors
+    /// If `name` is not defined.
     pub fn descriptor(&self, name: &str) -> Result<&TensorDescriptor> {
         Ok(self.tensors[self.tensors.resolve(name)?].descriptor())
     }
@@ -124,6 +186,8 @@ impl Graph {
             return Err(Mistake::Rule("the original ops are not each covered once").into());
         }
         let mut graph = Self { original_count: self.original_count, ..Self::default() };
+        graph.ops.reserve_exact(ops.len());
+        graph.tensors.reserve(self.tensors.len());
         for entry in self.tensors.entries() {
             if !matches!(entry.role, Role::Result | Role::Internal) {
                 graph.declare(&entry.name, entry.role, entry.descriptor().clone())?;
@@ -145,24 +209,19 @@ impl Graph {
     }
 
     fn admit(&mut self, op: Op) -> Result<()> {
-        let first_new = self.tensors.len();
+        check_fused(&op).map_err(|mistake| blame(&op)(mistake.into()))?;
         let nodes = self.atomically(|graph| {
+            let first_new = graph.tensors.len();
             let define = |part| graph.define_results(part).map_err(blame(part));
             let nodes = op.parts().iter().map(define).collect::<Result<Vec<_>>>()?;
-            if matches!(op.sym, Sym::Fused { .. }) {
-                graph.check_fused(&op, &nodes).map_err(blame(&op))?;
+            if op.is_fused() {
+                graph.enclose_parts(&op, &nodes, first_new).map_err(blame(&op))?;
             }
             Ok(nodes)
         })?;
         for (part, landing) in op.parts().iter().zip(nodes.iter().map(|node| &node.landing)) {
             if let Some(landing) = landing.as_ref().filter(|it| self.is_buffer(it.tensor)) {
                 self.coverage.entry(landing.tensor).or_default().add(landing, part.title());
-            }
-        }
-        let written = op.writes();
-        for id in first_new..self.tensors.len() {
-            if !written.contains(&self.tensors[id].name.as_str()) {
-                self.tensors.hide(id);
             }
         }
         self.ops.push(op);
@@ -188,29 +247,16 @@ impl Graph {
         Ok(node)
     }
 
-    fn check_fused(&self, op: &Op, nodes: &[Node]) -> Result<()> {
-        let rule = |holds: bool, rule| if holds { Ok(()) } else { Err(Mistake::Rule(rule)) };
-        rule(
-            (2..=region::MAX_PARTS).contains(&nodes.len()),
-            "a fused op has at least two parts, and at most 48",
-        )?;
-        let expected = fuse(op.parts().into(), vec![]);
-        rule(
-            (op.kind(), &op.ins, &op.access, &op.out, &op.dst)
-                == (expected.kind(), &expected.ins, &expected.access, &expected.out, &expected.dst),
-            "its class, operands or destination are not those of its parts",
-        )?;
-        let mut keepable: Vec<_> = op.parts().iter().flat_map(result_names).collect();
-        keepable.retain(|&name| Some(name.as_str()) != op.result());
-        for name in &op.keeps {
-            let position = keepable.iter().position(|&other| other == name);
-            let unknown = Mistake::Rule("`keeps` must name other results of its parts, once each");
-            keepable.swap_remove(position.ok_or(unknown)?);
-        }
-        let parts: Vec<_> =
-            op.parts().iter().zip(nodes).map(|(op, node)| Part { op, node }).collect();
-        let written: Vec<_> = op.writes().into_iter().map(|name| self.tensors.id(name)).collect();
+    /// Checks that the parts of a fused op share a loop nest, and hides the results that it does not
+    /// keep, which are among the tensors from `first_new`.
+    fn enclose_parts(&mut self, op: &Op, nodes: &[Node], first_new: TensorId) -> Result<()> {
+        let written: HashSet<_> =
+            op.writes().into_iter().map(|name| self.tensors.id(name)).collect();
+        let parts: Vec<_> = Part::zip(op, nodes).collect();
         Region::new(&parts, &self.tensors, &|id| written.contains(&id)).map_err(Mistake::Rule)?;
+        for id in (first_new..self.tensors.len()).filter(|id| !written.contains(id)) {
+            self.tensors.hide(id);
+        }
         Ok(())
     }
 
@@ -228,5 +274,18 @@ impl Graph {
             },
             Role::Input | Role::Parameter | Role::Table | Role::Result => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_op_after_the_last_is_refused() {
+        let mut graph = Graph { original_count: Graph::MAX_OPS - 1, ..Graph::new() };
+        graph.iota("last", 1, DType::I64).unwrap();
+        let error = graph.iota("more", 1, DType::I64).unwrap_err().to_string();
+        assert_eq!(error, "op 1000000 (`more` = Iota): a graph may have at most 1000000 ops");
     }
 }

@@ -2,8 +2,7 @@
 //! on a GPU it is replayed as one CUDA graph.
 //!
 //! ```
-//! use cutensor::{DType, Device, Tensor};
-//! use cutensor_graph::{Graph, Row};
+//! use cutensor_graph::{DType, Device, Graph, Row, Tensor};
 //!
 //! let device = Device::auto();
 //! let x = Tensor::from_slice(&device, &[2], &[3f32, 3.])?;
@@ -22,32 +21,42 @@
 //! assert_eq!(compiled.graph().ops().len(), 1);
 //! compiled.run(&[("x", x.view())], &mut [("history", history.view_mut())], &[("step", 1)])?;
 //! assert_eq!(history.to_vec::<f32>()?, [0., 0., 0.5, 0.5, 0., 0.]);
-//! # Ok::<(), cutensor::Error>(())
+//! # Ok::<(), cutensor_graph::Error>(())
 //! ```
 //!
 //! A [`Graph`] is a list of [`Op`]s, which take effect in order. Its methods lift ordinary calls
 //! into ops, and [`Graph::push`] takes one made by hand. [`Graph::compile`] runs each [`Pass`] and
 //! gives a [`CompiledGraph`].
+//!
+//! The features `cpu` and `cuda` select the back ends, as they do for the `cutensor` crate, whose
+//! types are re-exported where a signature needs them.
 
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations, clippy::missing_errors_doc)]
 
 mod builder;
 mod compiled;
 mod coverage;
 mod graph;
+mod landing;
 mod listing;
 mod lower;
 mod mistake;
 mod node;
 mod op;
+mod options;
 mod passes;
 mod region;
 mod space;
 mod tensors;
 
-pub use compiled::{ArenaSize, CompileOptions, CompiledGraph};
-pub use cutensor::{Error, ErrorKind, Result};
+pub use compiled::{ArenaSize, CompiledGraph};
+pub use cutensor::{
+    BinaryOp, DType, Device, Error, ErrorKind, Explanation, PlanOptions, ReductionOp, Result,
+    Scalar, Tensor, TensorDescriptor, TensorView, TensorViewMut, UnaryOp,
+};
 pub use cutensor_fused::{Expr, Fused, FusedBuilder};
 pub use graph::Graph;
 pub use op::{Access, Dst, FusedClass, Op, Row, Sym, TensorOpSpec, View, Window, fuse};
+pub use options::CompileOptions;
 pub use passes::Pass;

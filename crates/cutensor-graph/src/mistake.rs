@@ -2,8 +2,8 @@
 
 use cutensor::{DType, Error, ErrorKind, Scalar, TensorDescriptor};
 
-use crate::Op;
 use crate::tensors::Role;
+use crate::{Graph, Op};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Mistake {
@@ -61,6 +61,10 @@ pub(crate) enum Mistake {
     Overlap { name: String, earlier: String },
     #[error("only {written} of the {total} elements of `{name}` have been written")]
     Unfinished { name: String, written: usize, total: usize },
+    #[error("a fused op has at least two parts, and at most {}", Op::MAX_PARTS)]
+    PartCount,
+    #[error("a graph may have at most {} ops", Graph::MAX_OPS)]
+    OpCount,
     #[error("{0}")]
     Rule(&'static str),
     #[error("the graph has no {what} named `{name}`")]
@@ -82,6 +86,10 @@ impl From<Mistake> for Error {
 /// Makes an error name the op that it is about.
 pub(crate) fn blame(op: &Op) -> impl Fn(Error) -> Error {
     |error| Error::new(error.kind(), format!("{}: {error}", op.title()))
+}
+
+pub(crate) fn require(holds: bool, rule: &'static str) -> Result<(), Mistake> {
+    if holds { Ok(()) } else { Err(Mistake::Rule(rule)) }
 }
 
 pub(crate) fn check_count(

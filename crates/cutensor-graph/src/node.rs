@@ -1,13 +1,14 @@
 //! One unfused op, with its names resolved to memory and its destinations checked.
 
-use cutensor::{DType, Result, TensorDescriptor};
+use cutensor::{DType, Result};
 use cutensor_core::lowering::Slot;
 use cutensor_core::overlap::may_overlap;
 
-use crate::mistake::{Mistake, check_count};
-use crate::space::{Axis, Produced, Read, Space};
-use crate::tensors::{Entry, Role, TensorId, Tensors};
-use crate::{Dst, Op, Row, Sym, TensorOpSpec};
+use crate::landing::{Landing, in_place_writes, land};
+use crate::mistake::{Mistake, check_count, require};
+use crate::space::{Axis, Read, Space};
+use crate::tensors::{TensorId, Tensors};
+use crate::{Dst, Op, Sym, TensorOpSpec};
 
 /// Axes of extent 1 are gone from its operands and from `reduced`.
 pub(crate) struct Node {
@@ -39,14 +40,6 @@ pub(crate) enum RowChoice {
     Parameter(TensorId),
 }
 
-/// A box of indices. With a row that a parameter gives, it is the box for row 0.
-#[derive(Clone, Debug)]
-pub(crate) struct Landing {
-    pub(crate) tensor: TensorId,
-    pub(crate) start: Vec<usize>,
-    pub(crate) extents: Vec<usize>,
-}
-
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Product {
     /// `I8` codes, their scales and at most one more factor. Pairwise steps would store the codes
@@ -64,6 +57,11 @@ impl Node {
     /// `op`'s results must be defined.
     pub(crate) fn new(op: &Op, tensors: &Tensors) -> Result<Self> {
         Self::from_space(op, Space::of(op, tensors)?, tensors)
+    }
+
+    /// A node for each part of `op`, which has been checked.
+    pub(crate) fn of_parts(op: &Op, tensors: &Tensors) -> Result<Vec<Self>> {
+        op.parts().iter().map(|part| Self::new(part, tensors)).collect()
     }
 
     pub(crate) fn from_space(op: &Op, space: Space, tensors: &Tensors) -> Result<Self> {
@@ -132,7 +130,12 @@ impl Node {
 }
 
 impl Operand {
-    fn new(tensor: TensorId, slot: &Slot, axes: &[Axis], rows: Option<RowChoice>) -> Self {
+    pub(crate) fn new(
+        tensor: TensorId,
+        slot: &Slot,
+        axes: &[Axis],
+        rows: Option<RowChoice>,
+    ) -> Self {
         let (rows_extent, walked) = slot.tensor().extents().split_at(usize::from(rows.is_some()));
         let long = axes.iter().zip(walked).filter(|&(_, &extent)| extent != 1);
         let (axes, extents): (Vec<Axis>, Vec<usize>) = long.unzip();
@@ -166,144 +169,18 @@ pub(crate) fn result_names(op: &Op) -> impl Iterator<Item = &String> {
 pub(crate) fn check_results(op: &Op, result_count: usize) -> Result<(), Mistake> {
     let state = op.sym.state();
     let is_update = matches!(op.prim(), Some(TensorOpSpec::Update { .. }));
-    let rule = |holds: bool, rule| if holds { Ok(()) } else { Err(Mistake::Rule(rule)) };
     let can_land = !is_update && !matches!(op.sym, Sym::View(_));
-    rule(can_land || op.dst == Dst::Own, "a view or an update cannot land in another tensor")?;
+    require(can_land || op.dst == Dst::Own, "a view or an update cannot land in another tensor")?;
     if is_update {
         let is_operand = |&position: &usize| position < op.ins.len();
-        rule(
+        require(
             (1..=result_count).contains(&state.len()) && state.iter().all(is_operand),
             "an update overwrites one operand or more, each with an output of its program",
         )?;
-        rule(
+        require(
             op.out == op.ins[state[0]],
             "the `out` of an update is the first table that it overwrites",
         )?;
     }
     check_count("name(s) in `keeps`", result_count - state.len().max(1), op.keeps.len())
-}
-
-fn in_place_writes(op: &Op, space: &Space, tensors: &Tensors) -> Result<Vec<Operand>> {
-    let mut writes: Vec<Operand> = Vec::new();
-    for (position, result) in op.state_inputs().into_iter().zip(&space.results) {
-        let Read { tensor, slot, .. } = &space.reads[position];
-        let table = &tensors[*tensor];
-        table.require(&[Role::Table], "a table, to be updated in place,")?;
-        check_type(table, &result.tensor)?;
-        if slot.tensor().extents() != result.tensor.extents() {
-            return Err(misfit(&result.tensor, "the whole".into(), table, slot.tensor()).into());
-        }
-        let is_distinct = slot.tensor().has_distinct_elements();
-        if !is_distinct || writes.iter().any(|earlier| overlap(&earlier.slot, slot)) {
-            return Err(Mistake::SelfOverlap(table.name.clone()).into());
-        }
-        writes.push(Operand::new(*tensor, slot, &result.axes, None));
-    }
-    Ok(writes)
-}
-
-fn land(
-    dst: &Dst,
-    tensor: TensorId,
-    result: &Produced,
-    tensors: &Tensors,
-) -> Result<(Operand, Landing)> {
-    let target = &tensors[tensor];
-    match dst.parameter() {
-        Some(_) => target.require(&[Role::Table], "a table")?,
-        None => target.require(&[Role::Table, Role::Buffer], "a table or a buffer")?,
-    }
-    check_type(target, &result.tensor)?;
-    let mut axes = result.axes.clone();
-    let (start, extents) = match dst {
-        Dst::Rows { axis, row, .. } => {
-            let (start, extents) = rows_box(target, &result.tensor, *axis, row)?;
-            if extents.len() > axes.len() {
-                axes.insert(*axis, crate::space::NO_AXIS);
-            }
-            (start, extents)
-        }
-        Dst::Window { start, .. } => {
-            check_window(target, &result.tensor, start)?;
-            (start.clone(), result.tensor.extents().into())
-        }
-        Dst::Own => unreachable!("a result in its own buffer lands nowhere"),
-    };
-    let operand = if let Dst::Rows { axis, row: Row::Parameter(name), .. } = dst {
-        let parameter = tensors.resolve(name)?;
-        tensors[parameter].require(&[Role::Parameter], "a parameter")?;
-        let runs = target.slot.runs(*axis, extents[*axis])?;
-        Operand::new(tensor, &runs, &axes, Some(RowChoice::Parameter(parameter)))
-    } else {
-        let narrow = |slot: Slot, axis: usize| slot.narrow(axis, start[axis], extents[axis]);
-        Operand::new(tensor, &(0..start.len()).try_fold(target.slot.clone(), narrow)?, &axes, None)
-    };
-    Ok((operand, Landing { tensor, start, extents }))
-}
-
-/// The start and extents of rows of `table`.
-fn rows_box(
-    table: &Entry,
-    result: &TensorDescriptor,
-    axis: usize,
-    row: &Row,
-) -> Result<(Vec<usize>, Vec<usize>), Mistake> {
-    let (name, whole) = (|| table.name.clone(), table.descriptor().extents());
-    if axis >= whole.len() {
-        return Err(Mistake::Axis { name: name(), extents: whole.into(), axis });
-    }
-    let mut extents = result.extents().to_vec();
-    if extents.len() + 1 == whole.len() {
-        extents.insert(axis, 1);
-    }
-    let agrees = |other: usize| other == axis || extents[other] == whole[other];
-    if extents.len() != whole.len() || !(0..whole.len()).all(agrees) {
-        return Err(misfit(result, format!("rows along axis {axis}"), table, table.descriptor()));
-    }
-    let mut start = vec![0; whole.len()];
-    if let &Row::Fixed(first) = row {
-        start[axis] = first;
-    }
-    let (count, rows) = (extents[axis], whole[axis]);
-    if start[axis].saturating_add(count) > rows {
-        return Err(Mistake::RowRange { count, row: start[axis] as i128, name: name(), rows });
-    }
-    Ok((start, extents))
-}
-
-fn check_window(wider: &Entry, result: &TensorDescriptor, start: &[usize]) -> Result<(), Mistake> {
-    let whole = wider.descriptor().extents();
-    if result.rank() != whole.len() {
-        return Err(misfit(result, "a window".into(), wider, wider.descriptor()));
-    }
-    check_count("position(s) in the start of its window", whole.len(), start.len())?;
-    let fits = |axis: usize| start[axis].saturating_add(result.extents()[axis]) <= whole[axis];
-    if !(0..whole.len()).all(fits) {
-        return Err(Mistake::WindowRange {
-            result: result.extents().into(),
-            start: start.into(),
-            name: wider.name.clone(),
-            extents: whole.into(),
-        });
-    }
-    Ok(())
-}
-
-fn check_type(target: &Entry, result: &TensorDescriptor) -> Result<(), Mistake> {
-    let found = target.descriptor().dtype();
-    if found != result.dtype() {
-        let needed = format!("{}, the type of the result,", result.dtype());
-        return Err(Mistake::Type { name: target.name.clone(), found, needed });
-    }
-    Ok(())
-}
-
-fn misfit(
-    result: &TensorDescriptor,
-    what: String,
-    target: &Entry,
-    seen: &TensorDescriptor,
-) -> Mistake {
-    let (result, extents) = (result.extents().into(), seen.extents().into());
-    Mistake::Landing { result, what, name: target.name.clone(), extents }
 }

@@ -11,9 +11,6 @@ use crate::space::Axis;
 use crate::tensors::{Role, TensorId, Tensors};
 use crate::{Op, Sym};
 
-/// The most parts that a fused op may have.
-pub(crate) const MAX_PARTS: usize = 48;
-
 /// Why parts cannot share a nest.
 type Refusal = &'static str;
 
@@ -23,7 +20,12 @@ pub(crate) struct Part<'a> {
     pub(crate) node: &'a Node,
 }
 
-impl Part<'_> {
+impl<'a> Part<'a> {
+    /// The parts of `op`, given a node for each.
+    pub(crate) fn zip(op: &'a Op, nodes: &'a [Node]) -> impl Iterator<Item = Self> {
+        op.parts().iter().zip(nodes).map(|(op, node)| Self { op, node })
+    }
+
     /// Whether the part can share a nest at all.
     pub(crate) fn is_fusable(self) -> bool {
         !matches!(self.op.sym, Sym::Quantize { .. })

@@ -65,7 +65,7 @@ impl Space {
             &Sym::Prim(TensorOpSpec::Argmax { axis }) => inference.argmax(axis),
             Sym::View(view) => inference.view(view),
             &Sym::Quantize { group } => inference.quantize(group),
-            Sym::Fused { .. } => Err(Mistake::Rule("a part of a fused op is fused itself").into()),
+            Sym::Fused { .. } => unreachable!("a part is never fused itself"),
         }?;
         Ok(space)
     }

@@ -67,6 +67,7 @@ impl Entry {
             return Ok(self.slot.clone());
         };
         TensorDescriptor::strided(&window.extents, &window.strides, self.descriptor().dtype())
+            .and_then(without_idle_strides)
             .and_then(|tensor| self.slot.window(tensor, window.offset))
             .map_err(|cause| Mistake::Window { name: self.name.clone(), cause }.into())
     }
@@ -92,7 +93,7 @@ impl Tensors {
         if let Some(&id) = self.ids.get(name) {
             return Err(Mistake::Redefined { name: name.into(), role: self[id].role }.into());
         }
-        let id = self.entries.len();
+        let (id, tensor) = (self.entries.len(), without_idle_strides(tensor)?);
         let buffer = match role {
             Role::Input | Role::Parameter => Buffer::Input(append(&mut self.read_only, id)),
             Role::Table => Buffer::Output(append(&mut self.exported, id)),
@@ -101,6 +102,11 @@ impl Tensors {
         self.ids.insert(name.into(), id);
         self.entries.push(Entry { name: name.into(), role, slot: Slot::whole(buffer, tensor) });
         Ok(())
+    }
+
+    pub(crate) fn reserve(&mut self, count: usize) {
+        self.ids.reserve(count);
+        self.entries.reserve_exact(count);
     }
 
     /// Moves a temporary into the caller's memory.
@@ -147,6 +153,14 @@ impl std::ops::Index<TensorId> for Tensors {
 
     fn index(&self, id: TensorId) -> &Entry {
         &self.entries[id]
+    }
+}
+
+/// An empty tensor may have any strides, even ones that overflow once an axis is set aside.
+fn without_idle_strides(tensor: TensorDescriptor) -> Result<TensorDescriptor> {
+    match tensor.element_count() {
+        0 => TensorDescriptor::contiguous(tensor.extents(), tensor.dtype()),
+        _ => Ok(tensor),
     }
 }
 

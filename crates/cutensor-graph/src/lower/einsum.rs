@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use cutensor::{
     ComputeType, Lower, Mode, OperandDescriptor, OperationDescriptor, PlanOptions, Result,
 };
-use cutensor_core::lowering::{Buffer, Coefficient, Slot};
+use cutensor_core::lowering::{Buffer, Coefficient, Slot, Step};
 
 use super::Lowerer;
-use crate::mistake::Mistake;
+use crate::mistake::{Mistake, require};
 use crate::node::{Node, Operand, overlap};
 use crate::{Op, TensorOpSpec};
 
@@ -26,17 +26,8 @@ impl Lowerer<'_> {
         let output = if is_staged { self.stage(write)? } else { write.clone() };
 
         let operation = self.operation(node, factors, addend.first(), &output)?;
-        // A cap would have the operation sliced, and its steps could not then run in line.
-        let options = match self.options.engine() {
-            Some(engine) => PlanOptions::new().with_engine(engine),
-            None => PlanOptions::new(),
-        };
-        let lowering = operation.lower(self.platform, &options)?;
-        let candidate = (lowering.candidates().iter().find(|candidate| candidate.engine.is_none()))
-            .ok_or(Mistake::Rule("the einsum has no steps that every engine may take"))?;
-
         let mut temporaries = HashMap::new();
-        for mut step in candidate.steps.iter().cloned() {
+        for mut step in self.steps_of(operation)? {
             for slot in step.inputs.iter_mut().chain(&mut step.outputs) {
                 let outer: &Slot = match slot.buffer() {
                     Buffer::Input(index) => &node.reads[index].slot,
@@ -55,6 +46,24 @@ impl Lowerer<'_> {
             self.steps.push(step);
         }
         if is_staged { self.copy(&output.slot, &write.slot, write.rows) } else { Ok(()) }
+    }
+
+    /// The steps of `operation`, on arguments and temporaries of its own.
+    fn steps_of(&mut self, operation: OperationDescriptor) -> Result<Vec<Step>> {
+        if let Some(steps) = self.einsums.get(&operation) {
+            return Ok(steps.clone());
+        }
+        // A cap would have the operation sliced, and its steps could not then run in line.
+        let options = match self.options.engine() {
+            Some(engine) => PlanOptions::new().with_engine(engine),
+            None => PlanOptions::new(),
+        };
+        let lowering = operation.lower(self.platform, &options)?;
+        let candidate = (lowering.candidates().iter().find(|candidate| candidate.engine.is_none()))
+            .ok_or(Mistake::Rule("the einsum has no steps that every engine may take"))?;
+        require(candidate.slicing.count() == 1, "a step of the einsum is too large to index")?;
+        self.einsums.insert(operation, candidate.steps.clone());
+        Ok(candidate.steps.clone())
     }
 
     fn operation(

@@ -7,8 +7,11 @@ mod einsum;
 mod nest;
 mod scalar;
 
-use cutensor::{PlanOptions, Result, TensorDescriptor};
+use std::collections::{HashMap, HashSet};
+
+use cutensor::{OperationDescriptor, PlanOptions, Result, TensorDescriptor};
 use cutensor_core::lowering::{Buffer, Candidate, Lowering, Platform, Signature, Slot, Step};
+use cutensor_core::work::Work;
 
 use crate::mistake::blame;
 use crate::node::{Node, Operand, Product};
@@ -23,8 +26,15 @@ pub(crate) fn lower(
     shares_buffers: bool,
 ) -> Result<Lowering> {
     let tensors = &graph.tensors;
-    let mut lowerer =
-        Lowerer { tensors, platform, options, steps: vec![], next_temporary: tensors.len() };
+    let mut lowerer = Lowerer {
+        tensors,
+        platform,
+        options,
+        steps: Vec::with_capacity(graph.ops().len()),
+        next_temporary: tensors.len(),
+        einsums: HashMap::new(),
+        nests: HashSet::new(),
+    };
     for op in graph.ops() {
         lowerer.op(op).map_err(blame(op))?;
     }
@@ -47,12 +57,15 @@ struct Lowerer<'a> {
     options: &'a PlanOptions,
     steps: Vec<Step>,
     next_temporary: usize,
+    /// The layers of a model repeat, so each distinct einsum is lowered once.
+    einsums: HashMap<OperationDescriptor, Vec<Step>>,
+    /// Likewise, steps with equal nests share one.
+    nests: HashSet<Work>,
 }
 
 impl Lowerer<'_> {
     fn op(&mut self, op: &Op) -> Result<()> {
-        let nodes = op.parts().iter().map(|part| Node::new(part, self.tensors));
-        let nodes = nodes.collect::<Result<Vec<_>>>()?;
+        let nodes = Node::of_parts(op, self.tensors)?;
         if let [node] = nodes.as_slice() {
             // Only a nest can take its address from a parameter. That beats staging unless the
             // product needs an engine that reuses elements.
@@ -65,9 +78,15 @@ impl Lowerer<'_> {
                 _ => {}
             }
         }
-        let parts: Vec<_> =
-            op.parts().iter().zip(&nodes).map(|(op, node)| Part { op, node }).collect();
-        self.nest(op, &parts)
+        self.nest(op, &Part::zip(op, &nodes).collect::<Vec<_>>())
+    }
+
+    fn push_nest(&mut self, mut step: Step) {
+        match self.nests.get(&step.work) {
+            Some(known) => step.work = known.clone(),
+            None => _ = self.nests.insert(step.work.clone()),
+        }
+        self.steps.push(step);
     }
 
     fn temporary(&mut self, tensor: TensorDescriptor) -> Slot {
@@ -91,8 +110,10 @@ impl Lowerer<'_> {
         .map(|slot| Slot::whole(slot.buffer(), slot.buffer_tensor().clone()))
         .collect();
         for whole in temporaries {
-            let extents = [&[0], whole.tensor().extents()].concat();
-            let nothing = whole.broadcast(&extents)?.reshape(&[0]).expect("it has no elements");
+            let nothing = match whole.tensor().rank() {
+                0 => whole.broadcast(&[0])?,
+                _ => whole.narrow(0, 0, 0)?.reshape(&[0]).expect("it has no elements"),
+            };
             self.copy(&nothing, &nothing, None)?;
         }
         Ok(())

@@ -77,7 +77,7 @@ impl Lowerer<'_> {
         if !staged.is_empty() {
             step = self.step(op, parts, &region, &outputs)?;
         }
-        self.steps.push(step);
+        self.push_nest(step);
         staged.iter().try_for_each(|(from, to)| self.copy(from, &to.slot, to.rows))
     }
 
@@ -91,7 +91,7 @@ impl Lowerer<'_> {
         let row = (inputs.len() > 1).then(|| builder.push(Instruction::Load(1))).transpose()?;
         let program = builder.finish(vec![Store { output: 0, value, row }])?;
         let outputs = vec![Labelled { slot: to.clone(), modes }];
-        self.steps.push(bind("Copy", program, inputs, outputs, vec![], vec![])?);
+        self.push_nest(bind("Copy", program, inputs, outputs, vec![], vec![])?);
         Ok(())
     }
 

@@ -1,12 +1,24 @@
 //! The nodes of a graph.
 
+mod fuse;
+mod nesting;
 mod place;
 mod sym;
+mod view;
 
+use std::collections::HashSet;
+use std::hash::Hash;
+
+pub(crate) use fuse::check_fused;
+pub use fuse::{FusedClass, fuse};
 pub use place::{Access, Dst, Row, Window};
-pub use sym::{FusedClass, Sym, TensorOpSpec, View};
+pub use sym::{Sym, TensorOpSpec};
+pub use view::View;
 
 /// One node of a graph over named tensors. All its reads happen before any of its writes.
+///
+/// An op is plain data, which [`Graph::push`](crate::Graph::push) checks. Its methods never fail,
+/// whatever its fields hold.
 ///
 /// ```
 /// use cutensor_graph::{Dst, Op, Row, Sym};
@@ -39,6 +51,9 @@ pub struct Op {
 }
 
 impl Op {
+    /// The most parts that a [fused](fuse()) op may have. The limit may rise.
+    pub const MAX_PARTS: usize = 48;
+
     /// The primitive, if the op is one.
     pub fn prim(&self) -> Option<&TensorOpSpec> {
         match &self.sym {
@@ -55,19 +70,23 @@ impl Op {
     /// The tensor computed whole into its own buffer. There is none for a write to rows or a window,
     /// an in-place update or a quantisation.
     pub fn result(&self) -> Option<&str> {
-        let last = &self.parts().last()?.sym;
+        let mut last = self;
+        while last.is_fused() {
+            last = last.parts().last()?;
+        }
+        let last = &last.sym;
         let is_plain = !matches!(last, Sym::Quantize { .. }) && last.state().is_empty();
         (is_plain && self.dst == Dst::Own).then_some(&self.out)
     }
 
     /// The positions in [`ins`](Self::ins) that are written in place, by the op or any part.
     pub fn state_inputs(&self) -> Vec<usize> {
-        let Sym::Fused { parts, .. } = &self.sym else {
+        if !self.is_fused() {
             return self.sym.state().to_vec();
-        };
-        let updated: Vec<_> = (parts.iter())
+        }
+        let updated: HashSet<_> = (self.leaves())
             .flat_map(|part| {
-                part.state_inputs().into_iter().filter_map(|at| part.operands().nth(at))
+                part.sym.state().iter().filter_map(|&at| part.ins.get(at).zip(part.access.get(at)))
             })
             .collect();
         let operands = self.operands().enumerate();
@@ -78,14 +97,18 @@ impl Op {
     /// [`keeps`](Self::keeps), and each table or wider tensor that a part lands in.
     pub fn writes(&self) -> Vec<&str> {
         let updated = self.state_inputs().into_iter().filter_map(|position| self.ins.get(position));
-        let landings = self.parts().iter().filter_map(|part| part.dst.tensor());
+        let landings = self.leaves().filter_map(|part| part.dst.tensor());
         let further = updated.chain(&self.keeps).map(String::as_str).chain(landings);
         distinct(std::iter::once(self.dst.tensor().unwrap_or(&self.out)).chain(further))
     }
 
     /// The parameters that name the rows in which the op, or any part, lands; once each.
     pub fn row_params(&self) -> Vec<&str> {
-        distinct(std::iter::once(self).chain(self.parts()).filter_map(|op| op.dst.parameter()))
+        distinct(std::iter::once(self).chain(self.leaves()).filter_map(|op| op.dst.parameter()))
+    }
+
+    pub(crate) fn is_fused(&self) -> bool {
+        matches!(self.sym, Sym::Fused { .. })
     }
 
     /// The parts of a fused op; any other is its own only part.
@@ -93,6 +116,14 @@ impl Op {
         match &self.sym {
             Sym::Fused { parts, .. } => parts,
             _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// As [`parts`](Self::parts), by value.
+    pub(crate) fn into_parts(mut self) -> Vec<Self> {
+        match &mut self.sym {
+            Sym::Fused { parts, .. } => std::mem::take(parts),
+            _ => vec![self],
         }
     }
 
@@ -121,38 +152,12 @@ impl Op {
     }
 }
 
-/// Joins `parts` into one op, which runs as one kernel. Its result is the last part's; of the other
-/// results, only `keeps` can be read afterwards. The passes make such ops themselves.
-///
-/// [`Graph::push`](crate::Graph::push) refuses parts that cannot share one loop nest.
-pub fn fuse(parts: Vec<Op>, keeps: Vec<String>) -> Op {
-    let mut results: Vec<&str> = Vec::new();
-    let mut operands = Vec::new();
-    for part in &parts {
-        for operand in part.operands() {
-            if !results.contains(&operand.0.as_str()) && !operands.contains(&operand) {
-                operands.push(operand);
-            }
-        }
-        results.extend(part.result().into_iter().chain(part.keeps.iter().map(String::as_str)));
+/// Each item once, in order of first appearance.
+fn distinct<T: Copy + Eq + Hash>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    if items.len() > 1 {
+        let mut seen = HashSet::with_capacity(items.len());
+        items.retain(|&item| seen.insert(item));
     }
-    let (ins, access) = operands.into_iter().map(|(name, how)| (name.clone(), how.clone())).unzip();
-    let (out, dst) =
-        parts.last().map_or((String::new(), Dst::Own), |last| (last.out.clone(), last.dst.clone()));
-    let covers = parts.iter().flat_map(|part| &part.covers).copied().collect();
-    let class = match parts.iter().any(|part| part.sym.combines_elements()) {
-        true => FusedClass::Reduction,
-        false => FusedClass::Elementwise,
-    };
-    Op { sym: Sym::Fused { class, parts }, ins, access, out, dst, keeps, covers }
-}
-
-fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let mut seen = Vec::new();
-    for name in names {
-        if !seen.contains(&name) {
-            seen.push(name);
-        }
-    }
-    seen
+    items
 }

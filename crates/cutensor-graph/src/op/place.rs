@@ -1,7 +1,23 @@
 //! How operands are read, and where results land.
 
 /// How an operand is read.
-#[derive(Clone, Debug, Default, Eq, PartialEq)]
+///
+/// ```
+/// use cutensor_graph::{Access, DType, Graph, Op, ReductionOp, Sym, TensorDescriptor};
+///
+/// let mut graph = Graph::new();
+/// graph.input("signal", &TensorDescriptor::contiguous(&[10], DType::F32)?)?;
+///
+/// // Sums of `count` sliding windows of three elements.
+/// let sums = |count| Op {
+///     access: vec![Access::strided(0, &[count, 3], &[1, 1])],
+///     ..Sym::reduce(ReductionOp::Sum, &[1], false).op("sums", &["signal"])
+/// };
+/// assert!(graph.push(sums(9)).is_err());
+/// graph.push(sums(8))?;
+/// # Ok::<(), cutensor_graph::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum Access {
     /// As it is.
@@ -19,7 +35,7 @@ impl Access {
 }
 
 /// A strided tensor within the memory of another. The results of ops are packed and row-major.
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub struct Window {
     /// Elements from the other tensor's element at index zero to this one's.
@@ -31,7 +47,22 @@ pub struct Window {
 }
 
 /// Where a result lands.
-#[derive(Clone, Debug, Default, Eq, PartialEq)]
+///
+/// ```
+/// use cutensor_graph::{DType, Dst, Graph, Op, Sym, TensorDescriptor};
+///
+/// // Two products side by side, with no copy.
+/// let mut graph = Graph::new();
+/// graph.input("x", &TensorDescriptor::contiguous(&[4, 4], DType::F32)?)?;
+/// graph.buffer("both", &[4, 8], DType::F32)?;
+/// for (equation, column) in [("ij,jk->ik", 0), ("ij,kj->ik", 4)] {
+///     let product = Sym::einsum(equation).op("product", &["x", "x"]);
+///     graph.push(Op { dst: Dst::window("both", &[0, column]), ..product })?;
+/// }
+/// graph.output("both")?;
+/// # Ok::<(), cutensor_graph::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum Dst {
     /// In a buffer of its own, named by [`Op::out`](crate::Op::out).
@@ -84,7 +115,7 @@ impl Dst {
 }
 
 /// A row of a table.
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum Row {
     /// This one.

@@ -1,19 +1,25 @@
 //! What an op computes.
 
-use cutensor::{DType, ReductionOp, Result, Scalar, TensorDescriptor};
-use cutensor_core::lowering::Slot;
+use cutensor::{DType, ReductionOp, Scalar};
 use cutensor_fused::Fused;
 
-use super::{Access, Dst, Op};
-use crate::mistake::Mistake;
+use super::{Access, Dst, FusedClass, Op, View};
 
-/// What an [`Op`] computes.
-#[derive(Clone, Debug)]
+/// What an [`Op`] computes. Match it by reference: it implements `Drop`, so nothing can be moved
+/// out of it.
+///
+/// ```
+/// use cutensor_graph::{Sym, TensorOpSpec};
+///
+/// let op = Sym::gather(0).op("rows", &["embedding", "tokens"]);
+/// assert!(matches!(&op.sym, Sym::Prim(TensorOpSpec::Gather { axis: 0 })));
+/// assert_eq!(op.ins, ["embedding", "tokens"]);
+/// ```
 #[non_exhaustive]
 pub enum Sym {
     /// A primitive.
     Prim(TensorOpSpec),
-    /// Several ops that run as one kernel; see [`fuse`](crate::fuse).
+    /// Several ops that run as one kernel; see [`fuse`](crate::fuse()).
     Fused {
         /// The sort of kernel.
         class: FusedClass,
@@ -32,16 +38,6 @@ pub enum Sym {
         /// The elements in a group.
         group: usize,
     },
-}
-
-/// The sort of kernel that a fused op is.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-#[non_exhaustive]
-pub enum FusedClass {
-    /// Maps, updates, gathers, iotas and views.
-    Elementwise,
-    /// Reductions or einsums over the same rows, with the element-wise work around them.
-    Reduction,
 }
 
 /// An operation on whole tensors.
@@ -84,7 +80,7 @@ pub enum TensorOpSpec {
         /// The axis that is indexed.
         axis: usize,
     },
-    /// The positions 0, 1, 2 and so on. It has no operand.
+    /// The positions 0, 1, 2 and so on. It has no operand. A narrow type rounds or wraps them.
     Iota {
         /// How many.
         extent: usize,
@@ -119,11 +115,12 @@ impl Sym {
 
     /// A [`TensorOpSpec::Einsum`] with α = 1 and no C.
     pub fn einsum(equation: &str) -> Self {
-        Self::Prim(TensorOpSpec::Einsum {
-            equation: equation.into(),
-            alpha: Scalar::ONE,
-            beta: None,
-        })
+        Self::scaled_einsum(equation, Scalar::ONE, None)
+    }
+
+    /// A [`TensorOpSpec::Einsum`]. With `beta`, the last operand is C.
+    pub fn scaled_einsum(equation: &str, alpha: Scalar, beta: Option<Scalar>) -> Self {
+        Self::Prim(TensorOpSpec::Einsum { equation: equation.into(), alpha, beta })
     }
 
     /// A [`TensorOpSpec::Map`].
@@ -204,57 +201,5 @@ impl Sym {
             }
             Self::Fused { class, .. } => *class == FusedClass::Reduction,
         }
-    }
-}
-
-/// A rearrangement that strides can usually express, so that it costs nothing.
-#[derive(Clone, Debug, Eq, PartialEq)]
-#[non_exhaustive]
-pub enum View {
-    /// Some positions of an axis.
-    Narrow {
-        /// The axis.
-        axis: usize,
-        /// The first position.
-        start: usize,
-        /// How many positions.
-        length: usize,
-    },
-    /// Evenly spaced positions of an axis, from the first.
-    Step {
-        /// The axis.
-        axis: usize,
-        /// The distance between them.
-        step: usize,
-    },
-    /// The positions of this axis, last first.
-    Reverse(usize),
-    /// These axes, in this order.
-    Permute(Vec<usize>),
-    /// The tensor repeated to fill these extents, as in NumPy.
-    Broadcast(Vec<usize>),
-    /// The same elements in the same row-major order, under these extents.
-    Reshape(Vec<usize>),
-}
-
-impl View {
-    /// The view of `slot`, unless it is a reshape that needs a copy.
-    pub(crate) fn of(&self, slot: &Slot) -> Result<Option<Slot>> {
-        Ok(Some(match self {
-            &Self::Narrow { axis, start, length } => slot.narrow(axis, start, length)?,
-            &Self::Step { axis, step } => slot.step_by(axis, step)?,
-            &Self::Reverse(axis) => slot.reverse(axis)?,
-            Self::Permute(axes) => slot.permute(axes)?,
-            Self::Broadcast(extents) => slot.broadcast(extents)?,
-            Self::Reshape(extents) => {
-                let from = slot.tensor();
-                let to = TensorDescriptor::contiguous(extents, from.dtype())?;
-                if to.element_count() != from.element_count() {
-                    let (from, to) = (from.extents().into(), extents.clone());
-                    return Err(Mistake::Reshape { from, to }.into());
-                }
-                return Ok(slot.reshape(extents));
-            }
-        }))
     }
 }

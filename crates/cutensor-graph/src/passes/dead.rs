@@ -3,7 +3,7 @@
 use crate::Op;
 use crate::tensors::{Entry, Tensors};
 
-pub(super) fn drop_dead(ops: Vec<Op>, tensors: &Tensors) -> Vec<Op> {
+pub(super) fn drop_dead(mut ops: Vec<Op>, tensors: &Tensors) -> Vec<Op> {
     let mut is_needed: Vec<_> = tensors.entries().iter().map(Entry::is_exported).collect();
     let mut is_live = vec![false; ops.len()];
     for (position, op) in ops.iter().enumerate().rev() {
@@ -16,15 +16,15 @@ pub(super) fn drop_dead(ops: Vec<Op>, tensors: &Tensors) -> Vec<Op> {
     if !is_live.contains(&true) {
         return ops;
     }
-    let (mut live, mut orphans) = (Vec::new(), Vec::new());
-    for (mut op, is_live) in ops.into_iter().zip(is_live) {
-        if is_live {
-            op.adopt(std::mem::take(&mut orphans));
-            live.push(op);
-        } else {
-            orphans.append(&mut op.covers);
+    let (mut is_live, mut orphans) = (is_live.into_iter(), Vec::new());
+    ops.retain_mut(|op| {
+        let is_live = is_live.next() == Some(true);
+        match is_live {
+            true => op.adopt(std::mem::take(&mut orphans)),
+            false => orphans.append(&mut op.covers),
         }
-    }
-    live.last_mut().expect("some op is live").adopt(orphans);
-    live
+        is_live
+    });
+    ops.last_mut().expect("some op is live").adopt(orphans);
+    ops
 }

@@ -7,8 +7,9 @@
 use cutensor::{BinaryOp, Result, UnaryOp};
 use cutensor_fused::Primitive;
 
+use super::sweep;
 use crate::node::{Node, result_names};
-use crate::region::{MAX_PARTS, Part, Region, writer};
+use crate::region::{Part, Region, writer};
 use crate::tensors::{Role, TensorId, Tensors};
 use crate::{FusedClass, Op, Sym, TensorOpSpec, fuse};
 
@@ -27,35 +28,53 @@ const LONG_ROW: usize = 1 << 17;
 
 /// Makes fused ops of `class`.
 pub(super) fn merge(ops: Vec<Op>, tensors: &Tensors, class: FusedClass) -> Result<Vec<Op>> {
-    let unfused: Vec<_> = ops.iter().flat_map(Op::parts).collect();
-    let nodes = unfused.iter().map(|op| Node::new(op, tensors)).collect::<Result<Vec<_>>>()?;
-    let mut read_counts = vec![0; tensors.len()];
-    nodes.iter().flat_map(|node| &node.reads).for_each(|read| read_counts[read.tensor] += 1);
+    let merges = merges(&ops, tensors, class)?;
+    let mut ops: Vec<_> = ops.into_iter().map(Some).collect();
+    for Merge { members, keeps } in merges {
+        let parts = members.iter().filter_map(|&member| ops[member].take());
+        let fused = fuse(parts.flat_map(Op::into_parts).collect(), keeps);
+        ops[members[members.len() - 1]] = Some(fused);
+    }
+    Ok(sweep::compact(ops))
+}
+
+/// Ops that become one, at the position of the last.
+struct Merge {
+    members: Vec<usize>,
+    keeps: Vec<String>,
+}
+
+fn merges(ops: &[Op], tensors: &Tensors, class: FusedClass) -> Result<Vec<Merge>> {
+    let nodes_of = |op: &Op| match class == FusedClass::Reduction || !op.sym.combines_elements() {
+        true => Node::of_parts(op, tensors),
+        false => Ok(vec![]),
+    };
+    let nodes = ops.iter().map(nodes_of).collect::<Result<Vec<_>>>()?;
     let mut merger = Merger {
         class,
         tensors,
-        read_counts,
+        read_counts: sweep::read_counts(ops.iter().flat_map(Op::parts), tensors),
         groups: Vec::with_capacity(ops.len()),
         last_writer: vec![None; tensors.len()],
         readers: vec![Vec::new(); tensors.len()],
     };
-    let mut parts = unfused.iter().zip(&nodes).map(|(op, node)| Part { op, node });
-    for op in &ops {
-        merger.add(op, parts.by_ref().take(op.parts().len()).collect());
-    }
-    let groups = merger.groups.iter().zip(&ops).filter(|(group, _)| !group.parts.is_empty());
-    let merged = groups.map(|(group, op)| match group.parts.len() == op.parts().len() {
-        true => op.clone(),
-        false => merger.fused(&group.parts),
-    });
-    Ok(merged.collect())
+    ops.iter().zip(&nodes).for_each(|(op, nodes)| merger.add(op, Part::zip(op, nodes).collect()));
+    let merged = merger.groups.iter().filter(|group| group.members.len() > 1);
+    let merge = |group: &Group<'_>| Merge {
+        members: group.members.clone(),
+        keeps: merger.keeps(&group.parts),
+    };
+    Ok(merged.map(merge).collect())
 }
 
 /// The op at one position, and those that have joined it.
+#[derive(Default)]
 struct Group<'a> {
-    /// Empty once they have joined a later group.
+    /// Their positions; none once they have joined a later group.
+    members: Vec<usize>,
+    /// Their parts; none if they cannot be of the class.
     parts: Vec<Part<'a>>,
-    /// The position of that group, or else of this one.
+    /// The position of the group that they have joined, or else of this one.
     successor: usize,
     is_open: bool,
 }
@@ -74,12 +93,8 @@ struct Merger<'a> {
 impl<'a> Merger<'a> {
     fn add(&mut self, op: &Op, parts: Vec<Part<'a>>) {
         let position = self.groups.len();
-        let may_merge = |part: &Part<'_>| {
-            part.is_fusable()
-                && (self.class == FusedClass::Reduction || !part.op.sym.combines_elements())
-        };
-        let is_open = parts.iter().all(may_merge);
-        self.groups.push(Group { parts, successor: position, is_open });
+        let is_open = !parts.is_empty() && parts.iter().all(|part| part.is_fusable());
+        self.groups.push(Group { members: vec![position], parts, successor: position, is_open });
 
         let reads: Vec<_> = op.ins.iter().map(|name| self.tensors.id(name)).collect();
         if is_open {
@@ -110,14 +125,14 @@ impl<'a> Merger<'a> {
         producers.dedup();
         for producer in producers {
             let (earlier, own) = (&self.groups[producer], &self.groups[position]);
-            if !earlier.is_open || earlier.parts.len() + own.parts.len() > MAX_PARTS {
+            if !earlier.is_open || earlier.parts.len() + own.parts.len() > Op::MAX_PARTS {
                 continue;
             }
             let parts = [earlier.parts.as_slice(), &own.parts].concat();
             if self.is_worthwhile(&parts) {
-                self.groups[position].parts = parts;
-                self.groups[producer] =
-                    Group { parts: vec![], successor: position, is_open: false };
+                let members = [earlier.members.as_slice(), &own.members].concat();
+                self.groups[position] = Group { members, parts, ..*own };
+                self.groups[producer] = Group { successor: position, ..Group::default() };
             }
         }
     }
@@ -170,13 +185,13 @@ impl<'a> Merger<'a> {
         repeats_little(&region, parts) && !(has_few_long_rows && revisits_rows(&region, parts))
     }
 
-    fn fused(&self, parts: &[Part<'_>]) -> Op {
+    fn keeps(&self, parts: &[Part<'_>]) -> Vec<String> {
         let stored = self.stored(parts);
         let result = parts.last().and_then(|part| part.op.result());
         let keeps = (parts.iter().flat_map(|part| result_names(part.op))).filter(|name| {
             Some(name.as_str()) != result && stored.contains(&self.tensors.id(name))
         });
-        fuse(parts.iter().map(|part| part.op.clone()).collect(), keeps.cloned().collect())
+        keeps.cloned().collect()
     }
 }
 

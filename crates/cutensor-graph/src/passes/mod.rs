@@ -83,6 +83,20 @@ impl Graph {
     /// The graph after the passes that `options` leave on. It has the same inputs, tables,
     /// parameters and outputs.
     ///
+    /// ```
+    /// use cutensor_graph::{CompileOptions, DType, Graph, TensorDescriptor};
+    ///
+    /// let mut graph = Graph::new();
+    /// graph.input("x", &TensorDescriptor::contiguous(&[4, 64], DType::F32)?)?;
+    /// graph.softmax("y", "x")?;
+    /// graph.output("y")?;
+    ///
+    /// let fused = graph.optimised(&CompileOptions::new())?;
+    /// let [op] = fused.ops() else { panic!("{fused}") };
+    /// assert_eq!((op.kind(), op.covers.as_slice()), ("Reduction", &[0, 1, 2, 3][..]));
+    /// # Ok::<(), cutensor_graph::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// The rewritten graph is checked as any is, so an error here is a fault in a pass.
     pub fn optimised(&self, options: &CompileOptions) -> Result<Self> {

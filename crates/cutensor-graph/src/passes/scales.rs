@@ -75,7 +75,7 @@ fn fold_into_producer(op: &Op, sweep: &mut Sweep<'_>, tensors: &Tensors) -> Resu
         if op.access[operand] != Access::Whole || !sweep.reads_the_same_now(position, producer) {
             continue;
         }
-        let sym = Sym::Prim(TensorOpSpec::Einsum { equation: equation.clone(), alpha, beta });
+        let sym = Sym::scaled_einsum(equation, alpha, beta);
         let mut folded = Op { sym, out: op.out.clone(), dst, ..sweep.take(position) };
         folded.ins.extend(addend.map(|addend| op.ins[addend].clone()));
         folded.access.extend(addend.map(|addend| op.access[addend].clone()));

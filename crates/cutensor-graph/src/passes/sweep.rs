@@ -15,10 +15,9 @@ pub(super) struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     pub(super) fn new(ops: &[Op], tensors: &'a Tensors) -> Self {
-        let mut read_counts = vec![0; tensors.len()];
-        ops.iter().flat_map(|op| &op.ins).for_each(|name| read_counts[tensors.id(name)] += 1);
-        let never = vec![None; tensors.len()];
-        Self { tensors, ops: vec![], read_counts, last_write: never.clone(), last_use: never }
+        let (read_counts, never) = (read_counts(ops.iter(), tensors), vec![None; tensors.len()]);
+        let ops = Vec::with_capacity(ops.len());
+        Self { tensors, ops, read_counts, last_write: never.clone(), last_use: never }
     }
 
     pub(super) fn push(&mut self, op: Op) {
@@ -65,6 +64,19 @@ impl<'a> Sweep<'a> {
     }
 
     pub(super) fn finish(self) -> Vec<Op> {
-        self.ops.into_iter().flatten().collect()
+        compact(self.ops)
     }
+}
+
+/// For each tensor, how many operands of `ops` name it.
+pub(super) fn read_counts<'a>(ops: impl Iterator<Item = &'a Op>, tensors: &Tensors) -> Vec<usize> {
+    let mut counts = vec![0; tensors.len()];
+    ops.flat_map(|op| &op.ins).for_each(|name| counts[tensors.id(name)] += 1);
+    counts
+}
+
+/// The ops that are left, in the memory of the list.
+pub(super) fn compact(mut ops: Vec<Option<Op>>) -> Vec<Op> {
+    ops.retain(Option::is_some);
+    ops.into_iter().map(|op| op.expect("the gaps are gone")).collect()
 }

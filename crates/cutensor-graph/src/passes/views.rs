@@ -13,7 +13,7 @@ pub(super) fn views_to_strides(ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op
     let mut is_read = vec![false; tensors.len()];
     for (position, mut op) in ops.into_iter().enumerate() {
         // The operands of a fused op are its parts' and stay as they are.
-        let operand_count = if matches!(op.sym, Sym::Fused { .. }) { 0 } else { op.ins.len() };
+        let operand_count = if op.is_fused() { 0 } else { op.ins.len() };
         for operand in 0..operand_count {
             if op.access[operand] == Access::Whole
                 && let Some((view_position, view)) = sweep.producer(&op.ins[operand])
@@ -29,19 +29,17 @@ pub(super) fn views_to_strides(ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op
     }
 
     let mut inheritances = vec![Vec::new(); heirs.len()];
-    let mut remaining = Vec::new();
-    for (position, mut op) in sweep.finish().into_iter().enumerate() {
+    let (mut ops, mut position) = (sweep.finish(), 0);
+    ops.retain_mut(|op| {
         inheritances[position].drain(..).for_each(|covers| op.adopt(covers));
-        let is_spare = |name: &str| {
-            let id = tensors.id(name);
+        let heir = heirs[position].filter(|_| {
+            let id = tensors.id(&op.out);
             !is_read[id] && !tensors[id].is_exported()
-        };
-        match heirs[position] {
-            Some(heir) if is_spare(&op.out) => inheritances[heir].push(op.covers),
-            _ => remaining.push(op),
-        }
-    }
-    Ok(remaining)
+        });
+        position += 1;
+        heir.inspect(|&heir| inheritances[heir].push(std::mem::take(&mut op.covers))).is_none()
+    });
+    Ok(ops)
 }
 
 /// How to read the operand of `op` so as to see its result, if it is a view that strides express.

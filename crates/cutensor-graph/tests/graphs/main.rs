@@ -1,6 +1,7 @@
 //! Checks, limits, memory and listings. Values are tested in the conformance suite.
 
 mod errors;
+mod extremes;
 mod limits;
 mod listing;
 
