@@ -5,7 +5,7 @@ use cutensor_fused::{Fused, FusedRef, Primitive};
 use fastrand::Rng;
 
 use super::{Case, Passing};
-use crate::generate::{Data, Layouts, blank, fill};
+use crate::generate::{Data, Layouts, blank, fill, pick};
 use crate::{Array, Value};
 
 /// Which cases to draw.
@@ -42,10 +42,6 @@ pub const NEAR_ONE_PLAN: Recipe =
 /// Graphs that cuTENSOR can run as a chain of plans, with no help from generated kernels.
 pub const LIBRARY_CHAINS: Recipe =
     Recipe { steps: 10, outputs: 3, in_place: false, ..NEAR_ONE_PLAN };
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
 
 impl Recipe {
     /// Where factors `may_fold`, overflow may move, so graphs with constants get no huge values.
@@ -103,7 +99,7 @@ impl Recipe {
         (0..rank).map(extent).collect()
     }
 
-    fn graph(&self, rng: &mut Rng) -> Fused {
+    pub(super) fn graph(&self, rng: &mut Rng) -> Fused {
         use DType::{BF16, ComplexF32, F16, F32, F64};
         let types: &[DType] = match self.is_for_library {
             true => &[F32, F32, F32, F64, F64, F16, BF16, ComplexF32],

@@ -1,12 +1,14 @@
 //! The suite for fused graphs: seeded graphs, an evaluator of their own, and a runner.
 
 mod generate;
-mod reference;
+mod mutate;
+pub(crate) mod reference;
 
 use cutensor::{DType, Device, Engine, Error, Explanation, Input, PlanOptions, Result};
 use cutensor_fused::Fused;
 
 pub use self::generate::{ANYTHING, LIBRARY_CHAINS, NEAR_ONE_PLAN, Recipe};
+pub use self::mutate::{damaged_graph, damaged_text};
 use crate::reference::Estimate;
 use crate::{Array, Buffer, Tally, Value, compare};
 

@@ -36,7 +36,8 @@ fn broadcast(array: &Array, extents: &[usize]) -> Option<Vec<Value>> {
     Some(positions.into_iter().map(|position| array.get(position)).collect())
 }
 
-fn steps(graph: &Fused, inputs: &[Estimate], is_forced: bool) -> Vec<(Estimate, DType)> {
+/// What each step of `graph` may be, and its type. A half is not yet rounded.
+pub(crate) fn steps(graph: &Fused, inputs: &[Estimate], is_forced: bool) -> Vec<(Estimate, DType)> {
     let mut results: Vec<(Estimate, DType)> = Vec::with_capacity(graph.len());
     for (primitive, operands) in graph.steps() {
         let operand = |position: usize| match operands[position] {

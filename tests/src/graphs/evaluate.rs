@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use cutensor::{BinaryOp, DType, ReductionOp, Scalar, UnaryOp};
-use cutensor_fused::{Fused, FusedRef, Primitive};
+use cutensor::{BinaryOp, DType, ReductionOp, Scalar, TensorDescriptor, UnaryOp};
+use cutensor_fused::Fused;
 use cutensor_graph::{Access, Dst, Op, Row, Sym, TensorOpSpec, View};
 
 use super::Scenario;
 use crate::array::walk;
 use crate::reference::{Arithmetic, Estimate, Sum, reduce};
-use crate::{Array, Value};
+use crate::{Array, Value, fused};
 
 /// A row-major tensor.
 #[derive(Clone)]
@@ -45,16 +45,21 @@ impl Dense {
         })
     }
 
-    /// The positions that `access` reads, and their extents. A window is of a row-major tensor.
-    fn positions(&self, access: &Access) -> (Vec<usize>, Vec<usize>) {
+    /// The positions that `access` reads when the tensor is stored as `layout`, and their extents.
+    fn positions(&self, access: &Access, layout: &TensorDescriptor) -> (Vec<usize>, Vec<usize>) {
         let Access::Strided(window) = access else {
             return ((0..self.elements.len()).collect(), self.extents.clone());
         };
-        let axes = window.extents.iter().copied().zip(window.strides.iter().copied());
-        (
-            walk(window.offset, axes).into_iter().map(|at| at as usize).collect(),
-            window.extents.clone(),
-        )
+        if window.extents.contains(&0) {
+            return (vec![], window.extents.clone());
+        }
+        let offsets = |start, extents: &[usize], strides: &[isize]| {
+            walk(start, extents.iter().copied().zip(strides.iter().copied())).into_iter()
+        };
+        let stored: HashMap<_, _> =
+            offsets(0, layout.extents(), layout.strides()).zip(0..).collect();
+        let read = offsets(window.offset, &window.extents, &window.strides);
+        (read.map(|offset| stored[&offset]).collect(), window.extents.clone())
     }
 }
 
@@ -89,9 +94,16 @@ pub(super) fn evaluate(scenario: &Scenario) -> HashMap<String, Dense> {
 }
 
 fn apply(op: &Op, scenario: &Scenario, tensors: &mut HashMap<String, Dense>) {
+    let layout = |name: &str| scenario.graph.descriptor(name).unwrap();
+    // A buffer starts blank when it is first named.
+    for name in op.ins.iter().map(String::as_str).chain(op.writes()) {
+        let (dtype, extents) = (layout(name).dtype(), layout(name).extents());
+        let blank = || Dense::from_fn(dtype, extents, |_| Estimate::Unspecified);
+        tensors.entry(name.into()).or_insert_with(blank);
+    }
     let read = |(name, access): (&String, &Access)| {
         let whole = &tensors[name];
-        let (positions, extents) = whole.positions(access);
+        let (positions, extents) = whole.positions(access, layout(name));
         let elements = positions.into_iter().map(|at| whole.elements[at]).collect();
         Dense { dtype: whole.dtype, extents, elements }
     };
@@ -100,8 +112,11 @@ fn apply(op: &Op, scenario: &Scenario, tensors: &mut HashMap<String, Dense>) {
     if let Some(TensorOpSpec::Update { state, .. }) = op.prim() {
         for (&operand, result) in state.iter().zip(&mut results) {
             let table = tensors.get_mut(&op.ins[operand]).unwrap();
-            for (at, element) in
-                table.positions(&op.access[operand]).0.into_iter().zip(result.elements)
+            for (at, element) in table
+                .positions(&op.access[operand], layout(&op.ins[operand]))
+                .0
+                .into_iter()
+                .zip(result.elements)
             {
                 table.elements[at] = element;
             }
@@ -130,10 +145,7 @@ fn land(op: &Op, mut result: Dense, scenario: &Scenario, tensors: &mut HashMap<S
         }
         other => panic!("the evaluator lacks {other:?}"),
     };
-    let target = tensors.entry(name.clone()).or_insert_with(|| {
-        let buffer = scenario.graph.descriptor(name).unwrap();
-        Dense::from_fn(buffer.dtype(), buffer.extents(), |_| Estimate::Unspecified)
-    });
+    let target = tensors.get_mut(name).unwrap();
     for (index, element) in indices(&result.extents).zip(result.elements) {
         let shifted: Vec<_> =
             index.iter().zip(&start).map(|(entry, first)| entry + first).collect();
@@ -188,33 +200,8 @@ fn map(program: &Fused, operands: &[Dense]) -> Vec<Dense> {
         pairs.filter(|(_, own)| **own != 1).for_each(|(extent, own)| *extent = *own);
     }
     let steps_at = |index: &[usize]| {
-        let mut steps: Vec<(Estimate, DType)> = Vec::new();
-        for ((primitive, arguments), &dtype) in program.steps().iter().zip(program.step_types()) {
-            let argument = |position: usize| match arguments[position] {
-                FusedRef::Input(input) => (operands[input].at(index), operands[input].dtype),
-                FusedRef::Step(step) => steps[step],
-                FusedRef::Constant(constant) => {
-                    let (dtype, bits) = program.constants()[constant];
-                    (
-                        Estimate::exact(Value::decode(dtype, &bits.to_le_bytes()[..dtype.size()])),
-                        dtype,
-                    )
-                }
-            };
-            let (first, first_type) = argument(0);
-            let result = match *primitive {
-                Primitive::Unary(operator) => arithmetic(first_type).unary(operator, first),
-                Primitive::Binary(operator) => {
-                    arithmetic(first_type).binary(operator, first, argument(1).0)
-                }
-                Primitive::Select if first == Estimate::Unspecified => first,
-                Primitive::Select => argument(if first == integer(0) { 2 } else { 1 }).0,
-                Primitive::AsType(to) => Arithmetic::cast(Arithmetic::cast(first, first_type), to),
-                other => panic!("the evaluator lacks {other:?}"),
-            };
-            steps.push((result, dtype));
-        }
-        steps
+        let inputs: Vec<_> = operands.iter().map(|operand| operand.at(index)).collect();
+        fused::reference::steps(program, &inputs, false)
     };
     let output = |&step: &usize| {
         let dtype = program.step_types()[step];

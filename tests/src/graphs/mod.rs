@@ -2,6 +2,7 @@
 
 mod evaluate;
 mod generate;
+mod mutate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +10,7 @@ use cutensor::{DType, Device, Result};
 use cutensor_graph::{CompileOptions, CompiledGraph, Graph, Pass};
 use fastrand::Rng;
 
+pub use self::mutate::damaged;
 use crate::generate::{Data, fill};
 use crate::{Array, Buffer, Tally, compare};
 

@@ -1,5 +1,6 @@
 //! Tests that every device must pass. Each runs on the CPU, on the simulator, and on a GPU.
 
+mod damage;
 mod errors;
 mod fused;
 mod graphs;

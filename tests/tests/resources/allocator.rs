@@ -6,12 +6,18 @@ use std::cell::Cell;
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static ALLOCATED_BYTES: Cell<usize> = const { Cell::new(0) };
     static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
 }
 
 /// How many times this thread has allocated.
 pub fn allocations() -> usize {
     ALLOCATIONS.get()
+}
+
+/// The bytes that this thread has allocated in all.
+pub fn allocated_bytes() -> usize {
+    ALLOCATED_BYTES.get()
 }
 
 /// The bytes that this thread has allocated, less those that it has freed.
@@ -28,6 +34,7 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        ALLOCATED_BYTES.set(ALLOCATED_BYTES.get() + layout.size());
         LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
         // SAFETY: the caller's terms are the same.
         unsafe { System.alloc(layout) }

@@ -3,6 +3,7 @@
 //! These are a binary of their own because they replace the allocator.
 
 mod allocator;
+mod compiling;
 mod failures;
 mod graphs;
 mod growth;
