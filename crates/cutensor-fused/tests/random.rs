@@ -10,6 +10,8 @@ use fastrand::Rng;
 const A: [i64; 4] = [-7, 0, 3, i64::MAX];
 const B: [i64; 4] = [2, -5, 0, -1];
 
+type Arithmetic = fn(i64, i64) -> i64;
+
 /// An expression over `a` and `b`, with no more parentheses than Python needs.
 struct Written {
     text: String,
@@ -41,7 +43,7 @@ fn expression(rng: &mut Rng, depth: u8) -> Written {
         let text = if inner.binding < loosest { format!("({})", inner.text) } else { inner.text };
         (text, inner.values)
     };
-    let infix: [(_, _, fn(i64, i64) -> i64); 5] = [
+    let infix: [(_, _, Arithmetic); 5] = [
         ("+", 1, i64::wrapping_add),
         ("-", 1, i64::wrapping_sub),
         ("*", 2, i64::wrapping_mul),
