@@ -5,7 +5,7 @@ use std::collections::HashSet;
 /// One item of a listing.
 pub struct Line {
     pub text: String,
-    /// For a field, a variant or a trait's required item, the line of what it belongs to.
+    /// For a field, a variant, a required method or a destructor, the line of what it belongs to.
     pub owner: Option<String>,
 }
 
@@ -24,12 +24,16 @@ impl Changes {
         let mut breaks: Vec<_> =
             removed.map(|line| format!("removed or changed: {line}")).collect();
         let mut additions = Vec::new();
-        // Users may match, build or implement such an item in full, which a new part would spoil.
-        let is_closed = |owner: &str| old.contains(owner) && !owner.contains("#[non_exhaustive]");
         for line in current.iter().filter(|line| !old.contains(line.text.as_str())) {
-            match line.owner.as_deref().is_some_and(is_closed) {
-                true => breaks.push(format!("added to an exhaustive item: {}", line.text)),
-                false => additions.push(line.text.clone()),
+            match line.owner.as_deref().filter(|owner| old.contains(owner)) {
+                Some(_) if line.text.contains(" Drop for ") => {
+                    breaks.push(format!("forbids moving fields out: {}", line.text));
+                }
+                // Users may match, build or implement it in full, which a new part would spoil.
+                Some(owner) if !owner.contains("#[non_exhaustive]") => {
+                    breaks.push(format!("added to an exhaustive item: {}", line.text));
+                }
+                _ => additions.push(line.text.clone()),
             }
         }
         Self { breaks, additions }
@@ -50,6 +54,14 @@ mod tests {
         let changes = Changes::between("pub fn f(u32)\npub fn g()\n", &current);
         assert_eq!(changes.breaks, ["removed or changed: pub fn f(u32)"]);
         assert_eq!(changes.additions, ["pub fn f(u64)"]);
+    }
+
+    #[test]
+    fn a_new_destructor_is_a_break() {
+        let owner = "#[non_exhaustive] pub enum A";
+        let current = [line(owner, None), line("impl Drop for A", Some(owner))];
+        let changes = Changes::between(owner, &current);
+        assert_eq!(changes.breaks, ["forbids moving fields out: impl Drop for A"]);
     }
 
     #[test]

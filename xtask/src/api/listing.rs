@@ -99,7 +99,8 @@ fn lines_of(document: &Value) -> Result<Vec<Line>> {
         let own = inner(item.id().0);
         let is_part = own["variant"].is_object()
             || own["struct_field"].is_object()
-            || own["function"]["has_body"] == false;
+            || own["function"]["has_body"] == false
+            || own["impl"]["trait"]["path"] == "Drop";
         let owner = item.parent_id().filter(|_| is_part).and_then(|id| texts.get(&id.0));
         Line { text: shorten(&item.to_string()), owner: owner.cloned() }
     };
