@@ -5,6 +5,8 @@
 
 mod buffer;
 mod contraction;
+#[cfg(all(test, target_os = "linux"))]
+mod fence;
 mod isa;
 mod kernels;
 mod loops;

@@ -238,7 +238,7 @@ impl Case {
             let (span, size, bytes) = (tensor.span(), tensor.dtype().size(), memory.bytes());
             let lowest = self.factors[input].origin.wrapping_add_signed(span.start);
             let bytes = &bytes[GUARD_BYTES + lowest * size..][..span.len() * size];
-            let fenced = super::fence::Fenced::new(bytes, lowest % 3 < 2);
+            let fenced = crate::fence::Fenced::new(bytes, lowest % 3 < 2);
             inputs[input] = Source::Address(fenced.address + span.start.unsigned_abs() * size);
             fenced
         });

@@ -1,8 +1,6 @@
 //! Contractions against plain loops, on every instruction set and path.
 
 mod case;
-#[cfg(target_os = "linux")]
-mod fence;
 mod generate;
 
 use cutensor_core::work::Work;

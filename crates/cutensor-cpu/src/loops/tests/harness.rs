@@ -120,6 +120,10 @@ impl Problem<'_> {
                 let mut addresses: Vec<_> = (inputs.iter().zip(&input_bytes))
                     .map(|(numbers, bytes)| numbers.address(bytes.as_ptr()))
                     .collect();
+                #[cfg(target_os = "linux")]
+                let _fenced: Vec<_> = (nest.inputs().iter().zip(&mut addresses))
+                    .map(|(access, address)| fence(access, address, workers != 2))
+                    .collect();
                 if self.is_in_place {
                     addresses[..outputs.len()].copy_from_slice(&outputs);
                 }
@@ -132,6 +136,19 @@ impl Problem<'_> {
             }
         }
     }
+}
+
+/// Moves the span of an input next to a page that faults.
+#[cfg(target_os = "linux")]
+fn fence(access: &Access, address: &mut usize, touches_end: bool) -> crate::fence::Fenced {
+    let (span, size) = (access.tensor.span(), access.dtype().size());
+    let below = span.start.unsigned_abs() * size;
+    let start = std::ptr::with_exposed_provenance(*address - below);
+    // SAFETY: the tests give buffers that cover the span of each tensor.
+    let bytes = unsafe { std::slice::from_raw_parts(start, span.len() * size) };
+    let fenced = crate::fence::Fenced::new(bytes, touches_end);
+    *address = fenced.address + below;
+    fenced
 }
 
 /// Runs on a dirty workspace, and checks that nothing is written beyond it.
