@@ -25,6 +25,7 @@ crate::on_every_device!(
     sliding_windows_may_overlap,
     conjugation_applies_to_the_accumulated_operand,
     any_nonzero_byte_is_true,
+    a_negative_power_of_a_huge_complex_number_is_zero,
 );
 
 fn equations_with_equal_shapes_keep_their_own_plans(target: &Target) {
@@ -210,4 +211,12 @@ fn any_nonzero_byte_is_true(target: &Target) {
         output.read_bytes(0, &mut bytes).unwrap();
         assert_eq!(bytes, expected, "{equation}");
     }
+}
+
+fn a_negative_power_of_a_huge_complex_number_is_zero(target: &Target) {
+    let complex = |re, im| cutensor_tests::Value::Complex(cutensor::Complex::new(re, im));
+    let operands = [(3e30, 4e30), (-20., 0.)]
+        .map(|(re, im)| Array::from_fn(ComplexF64, &[2], |_| complex(re, im)));
+    let case = Case::new(Formula::Binary(BinaryOp::Pow), "i,i->i", operands);
+    assert_eq!(target.check(&case).get(1), complex(0., 0.));
 }

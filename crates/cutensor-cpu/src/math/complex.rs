@@ -171,7 +171,13 @@ pub fn pow(base: Complex64, exponent: Complex64) -> Complex64 {
     }
     if exponent.im == 0.0 && exponent.re.fract() == 0.0 && exponent.re.abs() < 100.0 {
         let power = base.powu(exponent.re.abs() as u32);
-        return if exponent.re < 0.0 { reciprocal(power) } else { power };
+        if exponent.re > 0.0 {
+            return power;
+        }
+        // The reciprocal of an overflow would be NaN.
+        if power.is_finite() {
+            return reciprocal(power);
+        }
     }
     exp(exponent * log(base))
 }

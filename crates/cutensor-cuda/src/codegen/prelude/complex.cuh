@@ -195,16 +195,19 @@ __device__ inline Complex<T> complex_power(Complex<T> base, Complex<T> exponent)
         const T part = exponent.re > 0 ? T(0) : infinity<T>() - infinity<T>();
         return {part, part};
     }
-    if (exponent.im != 0 || exponent.re != rint(exponent.re) || !(fabs(exponent.re) < 100)) {
-        return complex_exp(complex_multiply(exponent, complex_log(base)));
-    }
     // Small whole powers are products, which are exact for small whole parts.
-    Complex<T> result = base;
-    const u32 count = fabs(exponent.re);
+    if (exponent.im == 0 && exponent.re == rint(exponent.re) && fabs(exponent.re) < 100) {
+        Complex<T> result = base;
+        const u32 count = fabs(exponent.re);
 #pragma unroll 1
-    for (int bit = 30 - __clz(count); bit >= 0; --bit) {
-        result = complex_multiply(result, result);
-        if (count >> bit & 1) result = complex_multiply(result, base);
+        for (int bit = 30 - __clz(count); bit >= 0; --bit) {
+            result = complex_multiply(result, result);
+            if (count >> bit & 1) result = complex_multiply(result, base);
+        }
+        if (exponent.re > 0) return result;
+        // The reciprocal of an overflow would be NaN.
+        const bool is_finite = fabs(result.re) < infinity<T>() && fabs(result.im) < infinity<T>();
+        if (is_finite) return complex_reciprocal(result);
     }
-    return exponent.re < 0 ? complex_reciprocal(result) : result;
+    return complex_exp(complex_multiply(exponent, complex_log(base)));
 }
