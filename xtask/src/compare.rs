@@ -28,7 +28,7 @@ pub fn compare(arguments: &[OsString]) -> Result<()> {
 pub fn lint() -> Result<()> {
     let python = environment(&["mypy==2.5.0", "ruff==0.17.8"])?;
     let checks: [&[&str]; 3] =
-        [&["ruff", "format", "--check"], &["ruff", "check"], &["mypy", "compare"]];
+        [&["ruff", "format", "--check"], &["ruff", "check"], &["mypy", "compare", "pytorch"]];
     checks.into_iter().try_for_each(|check| {
         run(Command::new(&python)
             .current_dir(workspace::root().join("benches"))
