@@ -71,7 +71,7 @@ impl Threads {
 /// system refuses the threads.
 fn has_current_pool() -> bool {
     static HAS_GLOBAL_POOL: LazyLock<bool> = LazyLock::new(|| {
-        // An error with no cause says that the pool was there already.
+        // An error with no cause says that the program has seen to the pool itself.
         ThreadPoolBuilder::new().build_global().err().is_none_or(|error| error.source().is_none())
     });
     rayon::current_thread_index().is_some() || *HAS_GLOBAL_POOL

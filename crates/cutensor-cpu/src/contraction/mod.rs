@@ -28,6 +28,10 @@ use problem::Problem;
 use small::Small;
 use tiny::Tiny;
 
+/// A cap does not cut a sum into many more parts than this, whose rounding errors would add up.
+/// Loops take over instead, which add in tiers.
+const MOST_PARTS: usize = 1024;
+
 /// A planned contraction.
 #[derive(Debug)]
 pub(crate) struct Contraction(Path);
@@ -74,10 +78,13 @@ impl Contraction {
         let counts =
             std::iter::successors(Some(threads), |&count| (count > 1).then_some(count / 2));
         let budgets = || std::iter::successors(Some(budget), |budget| budget.halved());
-        counts
+        let mut plans = counts
             .flat_map(|threads| budgets().map(move |budget| (threads, budget)))
             .map(|(threads, budget)| Blocked::new(problem.clone(), &budget, threads))
-            .find(|blocked| blocked.workspace_bytes() <= cap)
+            .peekable();
+        let most_parts = plans.peek()?.depth_blocks().saturating_mul(2).max(MOST_PARTS);
+        plans
+            .find(|plan| plan.workspace_bytes() <= cap && plan.depth_blocks() <= most_parts)
             .map(|blocked| Self(Path::Blocked(Box::new(blocked))))
     }
 

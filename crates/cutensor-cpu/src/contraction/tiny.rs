@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use cutensor_core::DType;
 
-use super::axes::{Group, LEFT, OUTPUT, Offsets, RIGHT};
+use super::axes::{ADDEND, Group, LEFT, OUTPUT, Offsets, RIGHT};
 use super::budget::Budget;
 use super::conversion::Conversion;
 use super::elements::share;
@@ -141,10 +141,7 @@ impl Tiny {
             let at = |tensor| operands.at(tensor, block.offsets[tensor]);
             let job = Shuffled {
                 factors: [at(LEFT), at(RIGHT)],
-                addend: operands
-                    .update
-                    .addend
-                    .map(|by| at(OUTPUT).wrapping_offset(by).cast_const()),
+                addend: operands.update.addend.map(|_| at(ADDEND).cast_const()),
                 output: if stream.is_some() { stage } else { at(OUTPUT) },
                 steps,
                 matrices: block.len,

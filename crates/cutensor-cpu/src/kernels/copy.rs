@@ -138,17 +138,24 @@ unsafe fn copy(block: &Block) {
 #[inline(always)]
 unsafe fn stream<const BYTES: usize>(block: &Block) {
     let Block { target, sources: [source, ..], width, lines } = *block;
+    // The ends of a line are ordinary stores, which would wait for memory and hold up the rest.
+    const LINES_AHEAD: usize = 4;
+    let request_ends = |line: usize| {
+        let start = target.line(line);
+        for (boundary, byte) in [(0, 0), (width, width.wrapping_sub(1))] {
+            if line < lines && !start.wrapping_add(boundary).addr().is_multiple_of(CACHE_LINE) {
+                prefetch(start.wrapping_add(byte));
+            }
+        }
+    };
+    (0..LINES_AHEAD).for_each(request_ends);
     // SAFETY: the head, the whole cache lines and the tail make up each line.
     unsafe {
         for line in 0..lines {
             let (from, to) = (source.line(line), target.line(line));
             let head = (to.addr().wrapping_neg() % CACHE_LINE).min(width);
             let end = head + (width - head) / CACHE_LINE * CACHE_LINE;
-            // The ends of a line are ordinary stores, which would wait for memory.
-            if (head > 0 || end < width) && line + 4 < lines {
-                prefetch(target.line(line + 4));
-                prefetch(target.line(line + 4).add(width - 1));
-            }
+            request_ends(line + LINES_AHEAD);
             if head > 0 {
                 to.copy_from_nonoverlapping(from, head);
             }

@@ -233,8 +233,10 @@ impl Tiling {
             let rival_rest = rival_order.iter().filter(|axis| !in_order[..taken].contains(axis));
             let shared = rival_rest.zip(&in_order[taken..]).take_while(|(a, b)| a == b).count();
             let reached = volume(nest, &in_order[..taken + shared]).saturating_mul(size);
+            // Squares narrower than a cache line are not worth transposing one by one.
+            let least = if bytes < CACHE_LINE { LONG_RUN } else { 256 };
             let suits_both = (reached >= LONG_RUN || taken + shared == in_order.len())
-                && bytes.saturating_mul(nest.extents()[next]) >= 256;
+                && bytes.saturating_mul(nest.extents()[next]) >= least;
             if bytes >= LONG_RUN || suits_both {
                 break;
             }
@@ -277,7 +279,7 @@ impl Tiling {
         let is_sheet = distance(lead, *inner.first().unwrap_or(&0)) == 0
             && outer.first().is_some_and(|&axis| distance(lead, axis) == inner_run - 1)
             && inner_run.saturating_mul(outer_run) >= LEAST_SHEET;
-        if is_sheet && inner_run < WIDE && !budget.wants_whole_rows {
+        if is_sheet && inner_run < WIDE.min(budget.points) && !budget.wants_whole_rows {
             let mut lines = budget.points / inner_run;
             if is_kept_inner {
                 // A short fold adds four vectors in a tree, and each may hold several lines.

@@ -70,6 +70,11 @@ impl Blocked {
         self.strategy.workers
     }
 
+    /// How many parts of each sum are added one after another.
+    pub fn depth_blocks(&self) -> usize {
+        self.blocks[2]
+    }
+
     pub fn workspace_bytes(&self) -> usize {
         self.workers() * self.worker_bytes
     }

@@ -27,7 +27,8 @@ pub(super) enum Left {
 pub(super) enum Right {
     /// They read it where it is, with this many bytes between depths.
     InPlace(isize),
-    /// It is contiguous along the first depth axis, and is copied column by column.
+    /// It is copied column by column: it is contiguous along the first depth axis, or dot products
+    /// need it to be.
     Columns,
     /// The columns of each tile are interleaved.
     Interleaved,
@@ -38,7 +39,7 @@ pub(super) enum Right {
 pub(super) struct Strategy {
     pub left: Left,
     pub right: Right,
-    /// Whether vectors lie along the depth. Both factors are then read in place.
+    /// Whether vectors lie along the depth. The left factor is then read in place.
     pub uses_dots: bool,
     /// Whether sums wait in scratch memory until they are complete.
     pub is_staged: bool,
@@ -90,11 +91,21 @@ fn run(group: &Group, tensor: usize, size: usize) -> usize {
 fn dot_axis(problem: &Problem) -> Option<usize> {
     let [rows, columns, _] = problem.dimensions();
     let (lanes, sizes) = (problem.kernels.lanes, problem.sizes);
+    // A few vectors are cheap to pack, if they meet many others.
+    let factors: &[usize] = match (rows, columns) {
+        (64.., 2..=4) => &[LEFT],
+        (2..=4, 64..) => &[RIGHT],
+        _ => &[LEFT, RIGHT],
+    };
     let position = problem.depth.axes.iter().position(|axis| {
-        [LEFT, RIGHT].iter().all(|&factor| axis.strides[factor] == sizes[factor] as isize)
+        factors.iter().all(|&factor| axis.strides[factor] == sizes[factor] as isize)
     })?;
     let vectors = problem.depth.axes[position].extent / lanes;
-    let is_thin = rows.min(columns) <= 4 && vectors >= 2 || rows.max(columns) <= 16 && vectors >= 8;
+    let packs = (problem.depth.axes[position].strides.iter().zip(sizes).take(2))
+        .any(|(&stride, size)| stride != size as isize);
+    let least = if packs { 16 } else { 2 };
+    let is_thin =
+        rows.min(columns) <= 4 && vectors >= least || rows.max(columns) <= 16 && vectors >= 8;
     is_thin.then_some(position)
 }
 
@@ -123,7 +134,7 @@ impl Strategy {
 
         let steps = [LEFT, RIGHT].map(|factor| problem.depth.single_stride(factor));
         let unit = Some(size as isize);
-        let uses_dots = wish == Wish::Dots && steps == [unit; 2];
+        let uses_dots = wish == Wish::Dots && steps[LEFT] == unit;
         let left = match steps[LEFT] {
             Some(step) if uses_dots => Left::InPlace(step),
             Some(step) if wish == Wish::InPlace && problem.rows.single_stride(LEFT) == unit => {
@@ -140,6 +151,7 @@ impl Strategy {
 
         let (row_blocks, depth_blocks) = (problem.rows.blocks(), problem.depth.blocks());
         let units = problem.batch.len() * problem.columns.blocks() * row_blocks;
+        let packs_for_dots = uses_dots && right == Right::Columns;
         let sums_bytes = problem.rows.block_len() * problem.columns.block_len() * size;
         Self {
             left,
@@ -150,7 +162,7 @@ impl Strategy {
             splits_depth,
             sweep: match depth_blocks > 1 && !splits_depth {
                 // Reading the right factor again costs less than fetching the sums again.
-                true if problem.rows.block_len() >= 8 * columns => 1,
+                true if problem.rows.block_len() >= 8 * columns && !packs_for_dots => 1,
                 true if is_staged => (budget.far_bytes / sums_bytes).clamp(1, row_blocks),
                 _ => row_blocks,
             },
@@ -222,8 +234,10 @@ fn tile(problem: &mut Problem, budget: &Budget, wish: Wish, workers: usize) -> (
     let (block_depth, depth_blocks) = (problem.depth.block_len(), problem.depth.blocks());
 
     let is_scattered = 2 * run(&problem.rows, OUTPUT, sizes[OUTPUT]) < kernels.lanes.min(rows);
-    let is_staged =
-        wish == Wish::Dots || !problem.can_write_directly() || is_scattered && depth_blocks > 1;
+    // Parts of a sum that went straight to a large addend would each be rounded away.
+    let is_staged = wish == Wish::Dots
+        || !problem.can_write_directly()
+        || (is_scattered || problem.has_addend) && depth_blocks > 1;
     let mut row_tiling = Tiling {
         most: (left_len / block_depth).min(budget.len),
         least: if wish == Wish::Dots { 4 } else { kernels.lanes },
@@ -315,10 +329,13 @@ fn depth_axis_to_transpose(problem: &Problem) -> Option<usize> {
 fn choose_right(problem: &Problem, budget: &Budget, uses_dots: bool) -> Right {
     let size = problem.kernels.size;
     let (block_depth, block_columns) = (problem.depth.block_len(), problem.columns.block_len());
+    if uses_dots {
+        let step = problem.depth.single_stride(RIGHT).filter(|&step| step == size as isize);
+        return step.map_or(Right::Columns, Right::InPlace);
+    }
     let is_used_once = problem.rows.len() <= problem.kernels.rows();
     // Packing pays if the block is read again after it has left the cache, or wastes its lines.
     let is_fine_in_place = |step: &isize| match step.unsigned_abs() {
-        _ if uses_dots => true,
         step if step <= size => {
             problem.rows.blocks() == 1
                 || block_depth * block_columns * size <= 2 * budget.near_bytes

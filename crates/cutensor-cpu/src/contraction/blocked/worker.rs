@@ -125,7 +125,7 @@ impl<'a> Worker<'a> {
         let mut steps = steps(self.plan, units, depths).peekable();
         while let Some(step) = steps.next() {
             self.describe(&step);
-            if !strategy.uses_dots {
+            if !strategy.uses_dots || strategy.right == Right::Columns {
                 self.scratch.describe_depth(problem, &step.depth);
             }
             let factors = [LEFT, RIGHT].map(|factor| self.prepare(&step, factor));
@@ -218,7 +218,8 @@ impl<'a> Worker<'a> {
                 return Interleave { source, columns, depths, width, panels, panel_bytes }
                     .run(size);
             }
-            let run = problem.depth.extent_of(&step.depth, 0);
+            let has_runs = problem.depth.axes[0].viewed[RIGHT] == size as isize;
+            let run = if has_runs { problem.depth.extent_of(&step.depth, 0) } else { 1 };
             for (&from, &to) in columns.iter().zip(&*scratch.packed_columns) {
                 elements::gather(size, source.offset(from), depths, run, panels.offset(to));
             }
@@ -227,12 +228,16 @@ impl<'a> Worker<'a> {
 
     fn multiply_dots(&self, step: &Step, [left, right]: [*const u8; 2]) {
         let (kernels, scratch) = (self.plan.problem.kernels, &self.scratch);
+        let columns: &[isize] = match self.plan.strategy.right {
+            Right::InPlace(_) => scratch.columns[RIGHT],
+            _ => scratch.packed_columns,
+        };
         let dots = Dots {
             depth: step.depth.len,
             left,
             rows: &scratch.rows[LEFT][..step.rows.len],
             right,
-            columns: &scratch.columns[RIGHT][..step.columns.len],
+            columns: &columns[..step.columns.len],
             conjugates: self.operands.update.conjugates,
             sums: self.sums(step),
             column_bytes: scratch.spans.total() * kernels.size,

@@ -214,7 +214,9 @@ unsafe fn write<V: Vector, const WIDTH: usize, const COLUMNS: usize>(
                 offsets[column] = segment.offset.wrapping_add(*tile.output_columns.add(column));
             });
             if let Some(distance) = tile.update.addend {
-                let addend = output.wrapping_offset(distance);
+                // It may be another allocation, which the output's pointer cannot reach.
+                let addend: *const u8 =
+                    std::ptr::with_exposed_provenance(output.addr().wrapping_add_signed(distance));
                 let mut terms = [V::zero(); REAL_COLUMNS];
                 unrolled!(column < COLUMNS, {
                     terms[column] =

@@ -126,10 +126,12 @@ fn every_size_of_tile_is_right() {
 #[test]
 fn shapes_take_the_paths_meant_for_them() {
     let mut rng = Rng::with_seed(6);
-    let shapes: [(&str, &[usize], usize, &str); 8] = [
+    let shapes: [(&str, &[usize], usize, &str); 10] = [
         ("akb,nk->nba", &[32, 21, 9, 7], 0, "transposed along the rows"),
         ("akb,nk->nba", &[47, 37, 5, 8], 3, "transposed along the rows"),
         ("mk,nk->nm", &[300, 9, 3], 5, "dot products"),
+        ("mk,kn->mn", &[301, 67, 3], 0, "dot products"),
+        ("km,nk->mn", &[530, 2, 65], 6, "dot products"),
         ("km,kn->nm", &[2000, 5, 7], 5, "sums split"),
         ("km,k->m", &[40, 700], 1, "one factor read in place"),
         ("bmk,bkn->bmn", &[700, 4, 4, 4], 0, "small matrices"),
@@ -261,6 +263,30 @@ fn the_workspace_cap_shrinks_blocks_or_declines() {
         case.check(&capped, &Threads::serial(), &expected);
     }
     assert!(plan(0).is_none());
+}
+
+#[test]
+fn a_cap_does_not_cut_a_long_sum_into_slivers() {
+    let work = einsum("km,k->m", [&[1 << 24, 2], &[1 << 24]], DType::F32);
+    let options = PlanOptions::new().with_workspace_cap(4096);
+    assert!(Contraction::new(&work, &|| 1, &PlanOptions::new(), Isa::current()).is_some());
+    assert!(Contraction::new(&work, &|| 1, &options, Isa::current()).is_none());
+}
+
+#[test]
+fn a_large_addend_does_not_swallow_the_parts_of_a_sum() {
+    let mut rng = Rng::with_seed(12);
+    let shapes: [(&str, &[usize]); 2] = [("km,k->m", &[4096, 300]), ("km,kn->nm", &[4096, 20, 20])];
+    for (equation, extents) in shapes {
+        let mut case = dense(&mut rng, equation, extents, uniform(DType::F32));
+        // Numbers near the addend are 4096 apart, so only the whole sum changes it.
+        let values = [1.0, 1.0, 2f64.powi(35)].map(Complex::from);
+        for (operand, value) in case.factors.iter_mut().chain([&mut case.output]).zip(values) {
+            operand.tensor.span().for_each(|offset| operand.set(offset, value));
+        }
+        (case.addend, case.scalars) = (Addend::InPlace, [Complex::ONE; 2]);
+        assert!(!check(&case, &[(0, 1), (2, 3)]).is_empty());
+    }
 }
 
 #[test]

@@ -204,6 +204,14 @@ fn workspace_is_bounded_and_obeys_a_cap() {
     assert!((100_000..4 << 20).contains(&bytes(None)));
     assert!((1..=100_000).contains(&bytes(Some(100_000))));
 
+    let program = &|push: Push<'_>| vec![(push(Reduce(ReductionOp::Sum, 0)), None)];
+    let inputs = &[("ab", ComplexF64)];
+    for width in 2..70 {
+        let sums = Problem { inputs, outputs: &["b"], reduced: "a", program, ..COPY };
+        let plan = LoopPlan::new(&sums.nest(&[1 << 40, width], 0), &|| 1, Some(0), Isa::current());
+        assert_eq!(plan.unwrap().workspace_bytes(), 0);
+    }
+
     let program =
         &|push: Push<'_>| vec![((0..999).fold(0, |x, _| push(Binary(Greater, x, x))), None)];
     let nest = Problem { program, ..COPY }.nest(&[2, 2, 2], 0);
