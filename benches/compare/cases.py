@@ -68,6 +68,8 @@ def contractions() -> Iterator[Case]:
     yield ragged("abcde,efbad->cf", 29)
     yield ragged("dega,gfbc->abcdef", 18)
     yield ragged("gdab,efgc->abcdef", 18)
+    yield ragged("ab,b->a", 6000)
+    yield ragged("ab,bc->ac", 300, a=100_003, c=3)
 
 
 def small() -> Iterator[Case]:

@@ -233,10 +233,8 @@ impl Tiling {
             let rival_rest = rival_order.iter().filter(|axis| !in_order[..taken].contains(axis));
             let shared = rival_rest.zip(&in_order[taken..]).take_while(|(a, b)| a == b).count();
             let reached = volume(nest, &in_order[..taken + shared]).saturating_mul(size);
-            // Squares narrower than a cache line are not worth transposing one by one.
-            let least = if bytes < CACHE_LINE { LONG_RUN } else { 256 };
             let suits_both = (reached >= LONG_RUN || taken + shared == in_order.len())
-                && bytes.saturating_mul(nest.extents()[next]) >= least;
+                && bytes.saturating_mul(nest.extents()[next]) >= 256;
             if bytes >= LONG_RUN || suits_both {
                 break;
             }

@@ -2,9 +2,13 @@
 
 use super::unrolled;
 use super::vector::{MAX_LANES, Real, Vector};
+use crate::kernels::{CACHE_LINE, prefetch};
 
 /// Rows that share each load of the right factor.
 const ROWS: usize = 4;
+
+/// Short rows are requested about this far ahead.
+const AHEAD_BYTES: usize = 12 << 10;
 
 /// Products of rows and columns that are each contiguous in memory. Offsets are in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -29,16 +33,17 @@ pub(in super::super) struct Dots<'a> {
 /// The processor has `V`'s instructions, and every element that `dots` describes is valid.
 #[inline(always)]
 pub(super) unsafe fn multiply<V: Vector, const WIDTH: usize>(dots: &Dots<'_>) {
+    let lead = (AHEAD_BYTES / (dots.depth * WIDTH * size_of::<V::Real>())).max(ROWS);
     for row in (0..dots.rows.len()).step_by(ROWS) {
         let mut column = 0;
         // SAFETY: the caller's terms.
         unsafe {
             while const { WIDTH == 1 } && column + 2 <= dots.columns.len() {
-                tile::<V, 1, 2>(dots, row, column);
+                tile::<V, 1, 2>(dots, row, column, lead);
                 column += 2;
             }
             for column in column..dots.columns.len() {
-                tile::<V, WIDTH, WIDTH>(dots, row, column);
+                tile::<V, WIDTH, WIDTH>(dots, row, column, lead);
             }
         }
     }
@@ -50,6 +55,7 @@ unsafe fn tile<V: Vector, const WIDTH: usize, const SUMS: usize>(
     dots: &Dots<'_>,
     first_row: usize,
     first_column: usize,
+    lead: usize,
 ) {
     let row_count = ROWS.min(dots.rows.len() - first_row);
     let (mut rows, mut columns) = ([dots.left; ROWS], [dots.right; 2]);
@@ -82,7 +88,27 @@ unsafe fn tile<V: Vector, const WIDTH: usize, const SUMS: usize>(
             };
         }
         let (whole, rest) = (dots.depth * WIDTH / V::LANES, dots.depth * WIDTH % V::LANES);
-        for index in 0..whole {
+        // The processor does not foresee rows that are read side by side, so those `lead` further
+        // on are requested meanwhile, one after another.
+        let pitch = rows[1].addr().wrapping_sub(rows[0].addr());
+        let (mut index, row_bytes) = (0, dots.depth * WIDTH * size_of::<V::Real>());
+        for row in lead..lead + ROWS {
+            let later = if first_column == 0 { row } else { 0 };
+            let (coming, mut asked) = (rows[0].wrapping_add(pitch.wrapping_mul(later)), 0);
+            for _ in 0..whole / ROWS {
+                for _ in 0..(ROWS * V::BYTES).div_ceil(CACHE_LINE) {
+                    prefetch(coming.wrapping_add(asked));
+                    asked += CACHE_LINE;
+                }
+                step!(from => V::load(from.add(index * V::BYTES)));
+                index += 1;
+            }
+            while asked < row_bytes {
+                prefetch(coming.wrapping_add(asked));
+                asked += CACHE_LINE;
+            }
+        }
+        for index in index..whole {
             step!(from => V::load(from.add(index * V::BYTES)));
         }
         if rest > 0 {
