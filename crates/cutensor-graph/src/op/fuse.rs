@@ -19,8 +19,8 @@ pub enum FusedClass {
 /// Joins `parts` into one op, which runs as one kernel. Its result is the last part's; of the other
 /// results, only `keeps` can be read afterwards. The passes make such ops themselves.
 ///
-/// [`Graph::push`](crate::Graph::push) takes from two to [`Op::MAX_PARTS`] parts, if none is fused
-/// itself and they can share one loop nest.
+/// [`Graph::push`](crate::Graph::push) takes from two to [`Op::MAX_PARTS`] parts, if they can
+/// share one loop nest. A part that is fused itself adds its own parts and keeps.
 ///
 /// ```
 /// use cutensor_graph::{DType, Fused, Graph, ReductionOp, Sym, TensorDescriptor, fuse};
@@ -36,7 +36,18 @@ pub enum FusedClass {
 /// assert!(graph.output("sums").is_ok() && graph.output("squares").is_err());
 /// # Ok::<(), cutensor_graph::Error>(())
 /// ```
-pub fn fuse(parts: Vec<Op>, keeps: Vec<String>) -> Op {
+pub fn fuse(parts: Vec<Op>, mut keeps: Vec<String>) -> Op {
+    let mut inner_keeps = Vec::new();
+    let unnest = |op: Op| match op.sym {
+        Sym::Fused { parts, .. } => {
+            inner_keeps.extend(op.keeps);
+            parts
+        }
+        _ => vec![op],
+    };
+    let parts: Vec<Op> = parts.into_iter().flat_map(unnest).collect();
+    let mut kept: HashSet<_> = keeps.iter().cloned().collect();
+    keeps.extend(inner_keeps.into_iter().filter(|name| kept.insert(name.clone())));
     let operands = outer_operands(&parts).into_iter();
     let (ins, access) = operands.map(|(name, how)| (name.clone(), how.clone())).unzip();
     let (out, dst) =

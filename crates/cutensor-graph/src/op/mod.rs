@@ -1,7 +1,6 @@
 //! The nodes of a graph.
 
 mod fuse;
-mod nesting;
 mod place;
 mod sym;
 mod view;
@@ -119,10 +118,27 @@ impl Op {
         }
     }
 
+    /// The unfused ops within this one, in order; it is its own only leaf if it is not fused. Only
+    /// an op made by hand, which no graph takes, has parts within parts.
+    fn leaves(&self) -> impl Iterator<Item = &Self> {
+        let (mut siblings, mut outer) = (self.parts().iter(), Vec::new());
+        std::iter::from_fn(move || {
+            loop {
+                match siblings.next() {
+                    Some(part) if part.is_fused() => {
+                        outer.push(std::mem::replace(&mut siblings, part.parts().iter()));
+                    }
+                    Some(part) => return Some(part),
+                    None => siblings = outer.pop()?,
+                }
+            }
+        })
+    }
+
     /// As [`parts`](Self::parts), by value.
-    pub(crate) fn into_parts(mut self) -> Vec<Self> {
-        match &mut self.sym {
-            Sym::Fused { parts, .. } => std::mem::take(parts),
+    pub(crate) fn into_parts(self) -> Vec<Self> {
+        match self.sym {
+            Sym::Fused { parts, .. } => parts,
             _ => vec![self],
         }
     }

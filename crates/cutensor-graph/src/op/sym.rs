@@ -15,6 +15,7 @@ use super::{Access, Dst, FusedClass, Op, View};
 /// assert!(matches!(&op.sym, Sym::Prim(TensorOpSpec::Gather { axis: 0 })));
 /// assert_eq!(op.ins, ["embedding", "tokens"]);
 /// ```
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Sym {
     /// A primitive.

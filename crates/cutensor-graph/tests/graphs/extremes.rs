@@ -1,8 +1,8 @@
 //! Ops and tensors far beyond the usual are refused or run, and nothing overflows or hangs.
 
 use cutensor_graph::{
-    Access, CompileOptions, CompiledGraph, DType, Device, Dst, ErrorKind, Graph, Op, ReductionOp,
-    Row, Sym, Tensor, TensorDescriptor, TensorView, View, fuse,
+    Access, CompileOptions, CompiledGraph, DType, Device, Dst, ErrorKind, Fused, Graph, Op,
+    ReductionOp, Sym, Tensor, TensorDescriptor, TensorView, View, fuse,
 };
 
 use crate::floats;
@@ -12,18 +12,21 @@ fn copy(out: &str, operand: &str) -> Op {
 }
 
 #[test]
-fn parts_nested_to_any_depth_fit_a_small_stack() {
-    let check = || {
-        let innermost = Op { dst: Dst::rows("table", 0, Row::parameter("p")), ..copy("y", "x") };
-        let nested = (0..100_000).fold(innermost, |op, _| fuse(vec![op, copy("z", "x")], vec![]));
-        let clone = nested.clone();
-        assert_eq!((clone.writes(), clone.row_params()), (vec!["z", "table"], vec!["p"]));
-        assert_eq!((clone.result(), clone.state_inputs()), (Some("z"), vec![]));
-        assert!(format!("{clone:#?}").len() < 1000);
-        let error = Graph::new().push(nested).unwrap_err().to_string();
-        assert_eq!(error, "op 1 (`z` = Reduction): a part of a fused op is fused itself");
+fn fusing_a_fused_op_does_not_nest() {
+    let negate = |out, operand| {
+        Sym::map(Fused::parse("y = -x", &[("x", DType::F32)]).unwrap()).op(out, &[operand])
     };
-    std::thread::Builder::new().stack_size(2 << 20).spawn(check).unwrap().join().unwrap();
+    let inner = fuse(vec![negate("a", "x"), negate("b", "a")], vec!["a".into()]);
+    let mut outer = fuse(vec![inner.clone(), negate("c", "b")], vec![]);
+    assert_eq!(outer.writes(), ["c", "a"]);
+    let mut graph = Graph::new();
+    graph.input("x", &floats(&[4])).unwrap();
+    graph.clone().push(outer.clone()).unwrap();
+
+    let Sym::Fused { parts, .. } = &mut outer.sym else { panic!("{outer:?}") };
+    parts.splice(..2, [inner]);
+    let error = graph.push(outer).unwrap_err().to_string();
+    assert!(error.ends_with("a part of a fused op is fused itself"), "{error}");
 }
 
 #[test]
