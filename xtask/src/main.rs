@@ -33,6 +33,7 @@ usage: cargo xtask TASK
   lint-python         run ruff and mypy
   package [--run]     package the crates and check them from outside the checkout; or run a job
                       from them, through a git dependency and by `cargo install --git`
+  sanitize            run the CPU's tests under AddressSanitizer
   test                run every test that needs neither a GPU nor cuTENSOR itself
   sim -- COMMAND...   run a command with the CUDA simulator in place of a GPU";
 
@@ -58,6 +59,7 @@ fn main() -> Result<ExitCode> {
         ["integrations"] => integrations::check()?,
         ["package"] => packages::check()?,
         ["package", "--run"] => packages::run_every_route()?,
+        ["sanitize"] => sanitize()?,
         ["test"] => test()?,
         ["sim", "--", _, ..] => return simulator::run_command(&arguments[2], &arguments[3..]),
         ["help" | "--help" | "-h"] => println!("{USAGE}"),
@@ -101,4 +103,19 @@ fn test() -> Result<()> {
         "hardware",
     ]));
     ordinary.and(with_nvrtc)
+}
+
+fn sanitize() -> Result<()> {
+    let folder = workspace::target()?.join("sanitize");
+    let selections: [&[&str]; 2] =
+        [&["--lib", "--test", "host"], &["--test", "conformance", "--", "cpu_", "lesser_"]];
+    selections.into_iter().try_for_each(|selection| {
+        // Naming the target keeps the sanitizer out of build scripts and macros.
+        run(cargo()
+            .envs([("RUSTC_BOOTSTRAP", "1"), ("RUSTFLAGS", "-Zsanitizer=address")])
+            .args(["test", "--package", "cutensor-cpu", "--package", "cutensor-tests"])
+            .args(["--target", "host-tuple", "--target-dir"])
+            .arg(&folder)
+            .args(selection))
+    })
 }
