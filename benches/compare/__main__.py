@@ -62,7 +62,7 @@ def main() -> int:
     planner = native.Planner(arguments.library, arguments.dtype, arguments.threads)
     bench = measure.Bench(planner, arguments.dtype, arguments.offset, arguments.without)
     results = {name: list(bench.run(suite)) for name, suite in suites.items()}
-    title = f"{arguments.dtype}, {arguments.threads} thread(s)"
+    title = f"{arguments.dtype}, {arguments.threads} thread(s), offset {arguments.offset}"
     report.write(results, title, arguments.out / f"{arguments.dtype}-{arguments.threads}")
     return 0
 

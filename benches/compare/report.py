@@ -11,7 +11,8 @@ BEST = "best rival"
 
 
 def ratios(result: Result) -> dict[str, float]:
-    """How many times as fast as each other contender we are."""
+    """How many times as fast as each other contender we are."
+    heading += " `memcpy` and `read` are ceilings, on one thread."""
     best = {BEST: min(result.rivals.values())} if result.rivals else {}
     others = result.rivals | best | result.ceilings
     return {name: seconds / result.seconds for name, seconds in others.items()}

@@ -15,4 +15,5 @@ pages! {
     linking: "docs/linking.md",
     networks: "docs/networks.md",
     operations: "docs/operations.md",
+    simulator: "docs/simulator.md",
 }

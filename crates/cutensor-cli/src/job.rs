@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use cutensor::{Input, Installation, Lower, Plan, PlanOptions, Scalar, Tensor, TensorDescriptor};
 
+use crate::bytes::byte_length;
 use crate::destination::Destination;
 use crate::failure::{Failure, Outcome};
-use crate::npy::{self, NpyOutput};
+use crate::npy::NpyOutput;
 use crate::operand::{Loaded, Operand};
 use crate::report::Report;
 use crate::settings::{DeviceChoice, Settings};
@@ -24,7 +25,8 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     pub fn run(self, settings: &Settings) -> Outcome {
-        let prints_result = self.destinations.iter().flatten().any(Destination::is_standard_output);
+        let prints_result = !settings.explain
+            && self.destinations.iter().flatten().any(Destination::is_standard_output);
         let report = match settings.device {
             DeviceChoice::Cuda(ordinal) if settings.explain && Installation::count_gpus() == 0 => {
                 let (explanation, planning) =
@@ -104,7 +106,7 @@ fn timed<T>(work: impl FnOnce() -> cutensor::Result<T>) -> Outcome<(T, Duration)
 /// Comes before planning, which can take seconds for a network.
 fn check_operands(operands: &[Operand]) -> Outcome {
     let needed = total_bytes(operands.iter().map(Operand::descriptor));
-    let largest = operands.iter().max_by_key(|operand| npy::byte_length(operand.descriptor()));
+    let largest = operands.iter().max_by_key(|operand| byte_length(operand.descriptor()));
     match memory::shortage(needed).zip(largest) {
         Some((shortage, largest)) => Err(Failure::input(format!(
             "the operands need {needed} bytes of memory, but {shortage}; the largest is {largest}"
@@ -125,5 +127,5 @@ fn check_plan(plan: &Plan) -> Outcome {
 }
 
 fn total_bytes<'a>(tensors: impl Iterator<Item = &'a TensorDescriptor>) -> u128 {
-    tensors.map(|tensor| npy::byte_length(tensor) as u128).sum()
+    tensors.map(|tensor| byte_length(tensor) as u128).sum()
 }

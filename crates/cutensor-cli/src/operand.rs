@@ -5,8 +5,9 @@ use std::path::Path;
 
 use cutensor::{DType, Device, Tensor, TensorDescriptor, TensorView, bf16, f16};
 
+use crate::bytes::filled;
 use crate::failure::Outcome;
-use crate::npy::{self, NpyInput};
+use crate::npy::NpyInput;
 use crate::shape;
 
 /// An operand whose layout is known and whose data has not been touched.
@@ -50,7 +51,7 @@ impl Operand {
             Self::File(file) => file.load(device, &extents)?,
             Self::Random(_) => {
                 let mut generator = fastrand::Rng::with_seed(seed);
-                npy::filled(device, &extents, dtype, |chunk| {
+                filled(device, &extents, dtype, |chunk| {
                     fill_random(chunk, dtype, &mut generator);
                     Ok(())
                 })?

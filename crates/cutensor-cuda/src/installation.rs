@@ -61,10 +61,14 @@ fn check_driver_runs(component: &Component, location: &Location, needed: u32) ->
         return Ok(());
     };
     let (name, command) = (component.name(), component.install_command());
-    let message = format!(
+    let mut message = format!(
         "{name} at {location} is for CUDA {needed}, and the driver runs only CUDA {major}.{minor}: \
-         update the driver, or replace {name} with its build for CUDA {major} (`{command}`)"
+         update the driver"
     );
+    // No build for an earlier version is supported.
+    if major >= 12 {
+        message += &format!(", or replace {name} with its build for CUDA {major} (`{command}`)");
+    }
     Err(Error::new(ErrorKind::LibraryMissing, message))
 }
 

@@ -14,7 +14,8 @@ impl Device {
         self.stream()?.context().write_plan_cache(path.as_ref())
     }
 
-    /// Loads a saved plan cache for the plans made from now on. It gives `false`, and changes
+    /// Loads a saved plan cache for the plans made from now on; those that
+    /// [`plan_cached`](Self::plan_cached) has kept stay as they are. It gives `false`, and changes
     /// nothing, if the file is missing, damaged, or from another GPU or release.
     ///
     /// # Errors

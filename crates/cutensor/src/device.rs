@@ -102,8 +102,8 @@ impl Device {
         ))
     }
 
-    /// The first GPU, if the driver, cuTENSOR and NVRTC all load and its architecture is supported;
-    /// otherwise the CPU, with the reason in [`why_not_cuda`](Self::why_not_cuda).
+    /// The first GPU, if the driver, cuTENSOR and NVRTC all load, cuTENSOR makes a handle for it
+    /// and NVRTC can build for it; otherwise the CPU, with the reason in [`why_not_cuda`](Self::why_not_cuda).
     #[cfg(feature = "cpu")]
     pub fn auto() -> Self {
         let gpu = Self::cuda(0);

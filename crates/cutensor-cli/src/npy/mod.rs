@@ -9,12 +9,10 @@ use std::path::{Path, PathBuf};
 use cutensor::{DType, Device, Tensor, TensorDescriptor};
 use npyz::{Endianness, WriterBuilder};
 
+use crate::bytes::{CHUNK_BYTES, byte_length, filled};
 use crate::destination::{Destination, Sink};
 use crate::failure::{Failure, Outcome};
 use header::Header;
-
-/// Data moves in pieces of this size, a multiple of every element's, so no second copy is held.
-const CHUNK_BYTES: usize = 1 << 22;
 
 /// A file whose header has been read.
 pub struct NpyInput {
@@ -132,28 +130,6 @@ impl NpyOutput {
     pub fn commit(self) -> Outcome {
         self.sink.commit()
     }
-}
-
-/// A tensor whose bytes `fill` supplies, piece by piece and in order.
-pub fn filled(
-    device: &Device,
-    extents: &[usize],
-    dtype: DType,
-    mut fill: impl FnMut(&mut [u8]) -> Outcome,
-) -> Outcome<Tensor> {
-    let mut tensor = Tensor::zeros(device, extents, dtype)?;
-    let length = byte_length(tensor.descriptor());
-    let mut buffer = vec![0; length.min(CHUNK_BYTES)];
-    for offset in (0..length).step_by(CHUNK_BYTES) {
-        let chunk = &mut buffer[..CHUNK_BYTES.min(length - offset)];
-        fill(chunk)?;
-        tensor.write_bytes(offset, chunk)?;
-    }
-    Ok(tensor)
-}
-
-pub fn byte_length(descriptor: &TensorDescriptor) -> usize {
-    descriptor.element_count() * descriptor.dtype().size()
 }
 
 /// NumPy's kind and size, such as `f4`. It has no bfloat16.

@@ -6,7 +6,7 @@ use cutensor::{
 };
 
 use super::cases::Case;
-use crate::npy::byte_length;
+use crate::bytes::byte_length;
 
 /// How a check ended, from least to most notable.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]

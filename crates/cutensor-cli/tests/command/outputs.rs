@@ -97,6 +97,8 @@ fn standard_output_gets_the_result_alone() {
         assert_eq!(output.stdout, folder.read("b.npy"));
         assert!(json(&String::from_utf8(output.stderr).unwrap())["best_seconds"].is_f64());
     }
+    let explained = folder.run(&["einsum", "ij->ji", "a.npy", "--explain", "--json", "-o", "-"]);
+    assert!(json(&explained)["steps"].is_array());
     folder.write("log", "earlier");
     succeeded(folder.shell("cutensor einsum 'ij->ji' a.npy -o /dev/stdout >> log"));
     assert_eq!(folder.read("log"), [b"earlier".to_vec(), folder.read("b.npy")].concat());

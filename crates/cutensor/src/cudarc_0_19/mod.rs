@@ -1,7 +1,6 @@
 //! Devices and views from the streams and buffers of cudarc 0.19.
 //!
-//! ```
-//! # if cutensor::Installation::count_gpus() == 0 { return Ok(()); }
+//! ```ignore,standalone_crate
 //! use cutensor::cudarc_0_19::{self, cudarc::driver::CudaContext};
 //! use cutensor::{DType, OperationDescriptor, TensorDescriptor};
 //!
@@ -27,6 +26,9 @@
 
 #[cfg(doctest)]
 mod borrows;
+
+// The examples need a GPU, so they are ignored; CI runs them on the simulator. Rustdoc would skip
+// the code of an ignored example that it merges with others, so each is a crate of its own.
 
 use std::sync::Arc;
 
@@ -93,8 +95,7 @@ buffers! { BufferMut, Write, into_view_mut -> CudaViewMut:
 /// [`Invalid`](crate::ErrorKind::Invalid) if `stream` is the per-thread stream. Otherwise if the
 /// driver is too old or reports a failure.
 ///
-/// ```
-/// # if cutensor::Installation::count_gpus() == 0 { return Ok(()); }
+/// ```ignore,standalone_crate
 /// use cutensor::cudarc_0_19::{self, cudarc::driver::CudaContext};
 ///
 /// let context = CudaContext::new(0)?;
@@ -117,8 +118,7 @@ pub fn device(stream: &Arc<CudaStream>) -> Result<Device> {
 /// it, the caller orders the uses and the release of each buffer and [`Tensor`](crate::Tensor)
 /// across threads. The device's own scratch memory stays safe to share.
 ///
-/// ```
-/// # if cutensor::Installation::count_gpus() == 0 { return Ok(()); }
+/// ```ignore,standalone_crate
 /// use cutensor::cudarc_0_19::{self, cudarc::driver::CudaContext};
 ///
 /// let stream = CudaContext::new(0)?.per_thread_stream();
@@ -135,8 +135,7 @@ pub unsafe fn device_unchecked(stream: &Arc<CudaStream>) -> Result<Device> {
 
 /// The stream that `device` runs on, unless it is the CPU.
 ///
-/// ```
-/// # if cutensor::Installation::count_gpus() == 0 { return Ok(()); }
+/// ```ignore,standalone_crate
 /// let device = cutensor::Device::cuda(0)?;
 /// let stream = cutensor::cudarc_0_19::stream(&device).expect("it is a GPU");
 /// assert_eq!(stream.context().ordinal(), 0);
@@ -152,8 +151,7 @@ pub fn stream(device: &Device) -> Option<&Arc<CudaStream>> {
 /// If the types differ, an element falls outside `buffer`, or `buffer` claims more bytes than can
 /// be addressed.
 ///
-/// ```
-/// # if cutensor::Installation::count_gpus() == 0 { return Ok(()); }
+/// ```ignore,standalone_crate
 /// use cutensor::cudarc_0_19::{self, cudarc::driver::CudaContext};
 /// use cutensor::{DType, TensorDescriptor};
 ///
@@ -182,8 +180,7 @@ pub fn view<'a, T: Element>(
 /// # Errors
 /// As [`view`], and if two elements coincide.
 ///
-/// ```
-/// # if cutensor::Installation::count_gpus() == 0 { return Ok(()); }
+/// ```ignore,standalone_crate
 /// use cutensor::cudarc_0_19::{self, cudarc::driver::CudaContext};
 /// use cutensor::{DType, TensorDescriptor};
 ///
@@ -217,8 +214,7 @@ pub fn view_mut<'a, T: Element>(
 /// view, earlier writes are complete when it starts, and nothing writes or frees the memory until
 /// it has completed, which is after its call returns.
 ///
-/// ```
-/// # if cutensor::Installation::count_gpus() == 0 { return Ok(()); }
+/// ```ignore,standalone_crate
 /// use cutensor::cudarc_0_19::{self, cudarc::driver::{CudaContext, DevicePtrMut}};
 /// use cutensor::{DType, OperationDescriptor, TensorDescriptor};
 ///
@@ -276,8 +272,7 @@ pub unsafe fn raw_view_mut<'a>(
 /// The plan and all the memory outlive every launch of the graph, and the caller orders those
 /// launches against every other use of the memory.
 ///
-/// ```
-/// # if cutensor::Installation::count_gpus() == 0 { return Ok(()); }
+/// ```ignore,standalone_crate
 /// use cutensor::cudarc_0_19::{self, cudarc::driver::{CudaContext, sys}};
 /// use cutensor::{DType, OperationDescriptor, Tensor};
 ///
