@@ -11,8 +11,7 @@ BEST = "best rival"
 
 
 def ratios(result: Result) -> dict[str, float]:
-    """How many times as fast as each other contender we are."
-    heading += " `memcpy` and `read` are ceilings, on one thread."""
+    """How many times as fast as each other contender we are."""
     best = {BEST: min(result.rivals.values())} if result.rivals else {}
     others = result.rivals | best | result.ceilings
     return {name: seconds / result.seconds for name, seconds in others.items()}
@@ -54,6 +53,7 @@ def plot(suites: dict[str, list[Result]], title: str) -> Figure:
 def write(suites: dict[str, list[Result]], title: str, stem: Path) -> None:
     suites = {suite: results for suite, results in suites.items() if results}
     heading = f"# {title}\n\nEach figure is how many times as fast as that contender we are."
+    heading += " `memcpy` and `read` are ceilings, on one thread."
     text = "\n\n".join([heading, *(table(suite, results) for suite, results in suites.items())])
     print(text)
     stem.parent.mkdir(parents=True, exist_ok=True)
