@@ -14,6 +14,8 @@ use crate::kernels::{Block, Kernel, LANES, Slot};
 
 /// Where memory is read in order, asking further ahead than this is slower.
 const SEQUENTIAL_AHEAD: isize = 4096;
+/// A tile of this many consecutive bytes counts as read in order, wherever the next one lies.
+const LONG_RUN: isize = 32 << 10;
 
 /// What all the workers of a run share.
 pub struct Job<'a> {
@@ -193,9 +195,13 @@ impl<'a> Machine<'a> {
     #[inline]
     fn ahead(self, pattern: &Pattern, tile: Tile, next: Tile) -> isize {
         let distance = pattern.distance(tile, next);
-        let is_sequential = distance == (tile.along.len * tile.across.len * pattern.size) as isize
-            && !self.job.tiling.is_transposed;
-        if is_sequential { distance.min(self.sequential_ahead) } else { distance }
+        let bytes = (tile.along.len * tile.across.len * pattern.size) as isize;
+        let is_long_run = bytes >= LONG_RUN && pattern.is_consecutive(tile);
+        if (distance == bytes || is_long_run) && !self.job.tiling.is_transposed {
+            bytes.min(self.sequential_ahead)
+        } else {
+            distance
+        }
     }
 
     #[inline]

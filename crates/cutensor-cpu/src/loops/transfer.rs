@@ -87,13 +87,25 @@ impl Pattern {
         start(to) - start(from)
     }
 
+    /// Whether the tile is one stretch of consecutive elements.
+    #[inline]
+    pub fn is_consecutive(&self, tile: Tile) -> bool {
+        self.along[0].stride == self.size as isize
+            && self.lines_adjoin(tile)
+            && self.regular_offset(tile).is_some()
+    }
+
+    #[inline]
+    fn lines_adjoin(&self, tile: Tile) -> bool {
+        tile.across.len == 1 || self.across[0].stride == (tile.along.len * self.size) as isize
+    }
+
     /// The tile where it lies in the tensor at `base`, if kernels can work on it there.
     #[inline]
     pub fn in_place(&self, base: *mut u8, tile: Tile) -> Option<Slot> {
         let (width, lines, pitch) = (tile.along.len, tile.across.len, self.across[0].stride);
-        let is_dense = lines == 1 || pitch == (width * self.size) as isize;
         let suits = self.along[0].stride == self.size as isize
-            && (!tile.is_flat() || is_dense && width * lines >= LANES);
+            && (!tile.is_flat() || self.lines_adjoin(tile) && width * lines >= LANES);
         let offset = if suits { self.regular_offset(tile) } else { None }?;
         Some(Slot::lines(base.wrapping_offset(offset), pitch))
     }
