@@ -69,8 +69,8 @@ class Bench:
             first_times.append(seconds)
             expected = expected or [result.copy() for result in results or []]
             if results and contender is not ours:
-                for own, other in zip(expected, results, strict=True):
-                    check_agreement(f"{case.name}: {contender.name}", own, np.asarray(other))
+                for own, theirs in zip(expected, results, strict=True):
+                    check_agreement(f"{case.name}: {contender.name}", own, np.asarray(theirs))
 
         seconds, *times = best_times([ours, *others], first_times)
         result = Result(case.name, seconds, about["workspace"], {}, {})

@@ -45,7 +45,7 @@ class Plan:
 
 class Planner:
     def __init__(self, path: Path, dtype: str, threads: int) -> None:
-        self.library = ctypes.CDLL(path)
+        self.library = ctypes.CDLL(str(path))
         self.library.plan.restype = ctypes.c_void_p
         self.settings = {"dtype": dtype, "threads": threads}
 

@@ -71,7 +71,8 @@ def for_product(equation: str, inputs: list[Array], out: Array) -> list[Contende
 
     contenders = [python("pytblis", tblis)]
     if equation in ("ab,bc->ac", "zab,zbc->zac"):
-        contenders.append(python("numpy.matmul", lambda: [np.matmul(*inputs, out=out)]))
+        a, b = inputs
+        contenders.append(python("numpy.matmul", lambda: [np.matmul(a, b, out=out)]))
     return contenders
 
 
