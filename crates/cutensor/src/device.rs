@@ -103,7 +103,8 @@ impl Device {
     }
 
     /// The first GPU, if the driver, cuTENSOR and NVRTC all load, cuTENSOR makes a handle for it
-    /// and NVRTC can build for it; otherwise the CPU, with the reason in [`why_not_cuda`](Self::why_not_cuda).
+    /// and NVRTC can build for it; otherwise the CPU, with the reason in
+    /// [`why_not_cuda`](Self::why_not_cuda).
     #[cfg(feature = "cpu")]
     pub fn auto() -> Self {
         let gpu = Self::cuda(0);
