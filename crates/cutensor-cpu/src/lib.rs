@@ -13,6 +13,7 @@ mod loops;
 mod math;
 mod plan;
 mod threads;
+mod vendor;
 
 pub use buffer::HostBuffer;
 pub use isa::Isa;

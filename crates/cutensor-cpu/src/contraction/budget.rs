@@ -2,7 +2,7 @@
 
 use super::axes::{Axis, Group};
 use super::kernels::Kernels;
-use crate::Isa;
+use crate::{Isa, vendor};
 
 /// Limits on blocks. They change the speed and the order of sums, never the meaning.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +17,8 @@ pub(super) struct Budget {
     pub len: usize,
     /// The least work that pays for waking a thread.
     pub thread_cycles: f64,
+    /// Whether what is requested ahead suits [Intel's processors](vendor::is_intel).
+    pub suits_intel: bool,
 }
 
 impl Budget {
@@ -33,6 +35,7 @@ impl Budget {
             far_bytes: 4 << 20,
             len: 2048,
             thread_cycles: 100_000.0,
+            suits_intel: vendor::is_intel(),
         }
     }
 

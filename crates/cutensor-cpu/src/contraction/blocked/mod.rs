@@ -21,6 +21,9 @@ use scratch::Layout;
 use strategy::{Left, Right, Strategy};
 use worker::Worker;
 
+/// Intel's processors foresee rows from this length on, and are only held up by requests for them.
+const FORESEEN_BYTES: usize = 1 << 10;
+
 /// A plan for any problem.
 #[derive(Debug)]
 pub(super) struct Blocked {
@@ -35,6 +38,10 @@ pub(super) struct Blocked {
     may_stream: bool,
     /// Whether the output is too large to be in the cache when a tile comes to write it.
     fetches_output: bool,
+    /// Whether the packed block of the right factor lies too far off to be read unannounced.
+    fetches_right: bool,
+    /// Whether dot products ask for the rows to come, which the processor would not foresee.
+    fetches_rows: bool,
 }
 
 impl Blocked {
@@ -52,7 +59,13 @@ impl Blocked {
         let layout = Layout::new(&problem, &strategy, lines, budget.len / 2);
         let blocks = [&problem.rows, &problem.columns, &problem.depth].map(|group| group.blocks());
         let is_written_once = !strategy.is_staged && blocks[2] == 1;
+        let line_bytes = problem.depth.block_len() * problem.kernels.size;
+        let right_bytes = problem.columns.block_len() * line_bytes;
         Self {
+            fetches_right: budget.suits_intel
+                && !matches!(strategy.right, Right::InPlace(_))
+                && right_bytes > budget.near_bytes,
+            fetches_rows: !budget.suits_intel || line_bytes < FORESEEN_BYTES,
             may_stream: is_written_once
                 && bytes(rows * columns) > 4 * budget.far_bytes
                 && has_whole_lines(&problem),

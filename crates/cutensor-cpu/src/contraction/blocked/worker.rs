@@ -242,6 +242,7 @@ impl<'a> Worker<'a> {
             sums: self.sums(step),
             column_bytes: scratch.spans.total() * kernels.size,
             accumulates: !step.starts_sums,
+            fetches: self.plan.fetches_rows,
         };
         // SAFETY: the tables describe the step's blocks, which are contiguous along the depth.
         unsafe { (kernels.dots)(&dots) }
@@ -308,7 +309,10 @@ impl<'a> Worker<'a> {
         };
         let (panels, columns) = (&scratch.panels[..scratch.panel_count], step.columns.len);
         let last_mask = kernels.mask(0, (step.rows.len - 1) % kernels.lanes + 1);
-        let mut lookahead = self.lookahead(step, next, panels.len() * columns.div_ceil(width));
+        // The first tile of each column asks for the next one's part of the right factor instead.
+        let fetchers = usize::from(self.plan.fetches_right && panels.len() > 1);
+        let mut lookahead =
+            self.lookahead(step, next, (panels.len() - fetchers) * columns.div_ceil(width));
         let fetches_output = self.plan.fetches_output && !update.streams;
         for column in (0..columns).step_by(width) {
             tile.right_columns = right_columns.wrapping_add(column);
@@ -334,10 +338,36 @@ impl<'a> Worker<'a> {
                         following.map_or((&panels[0], column + width), |it| (it, column));
                     self.fetch_output(tile.output, panel, column..columns.min(column + width));
                 }
-                tile.lines = lookahead.take();
+                tile.lines = match index < fetchers {
+                    true => self.packed_right_lines(step, column + width),
+                    false => lookahead.take(),
+                };
                 // SAFETY: the tile lies within the step's blocks, as the tables describe them.
                 unsafe { kernels.tile(panel.vectors, width.min(columns - column))(&tile) };
             }
+        }
+    }
+
+    /// The cache lines of the packed right factor that the tiles which start at `column` read.
+    fn packed_right_lines(&self, step: &Step, column: usize) -> Lines<'static> {
+        // One line at each step is as much as the last-level cache delivers.
+        static IN_ORDER: [[isize; 2]; 512] = {
+            let (mut offsets, mut line) = ([[0; 2]; 512], 0);
+            while line < offsets.len() {
+                offsets[line] = [(line * CACHE_LINE) as isize; 2];
+                line += 1;
+            }
+            offsets
+        };
+        let Blocked { problem, strategy, layout, .. } = self.plan;
+        let Some(&offset) = self.scratch.packed_columns.get(column) else {
+            return Lines::default();
+        };
+        let parts = if strategy.right == Right::Columns { problem.kernels.columns() } else { 1 };
+        let count = (parts * layout.right_pitch / CACHE_LINE).min(IN_ORDER.len());
+        Lines {
+            base: self.scratch.packed[RIGHT].wrapping_offset(offset),
+            offsets: &IN_ORDER[..count.min(step.depth.len)],
         }
     }
 

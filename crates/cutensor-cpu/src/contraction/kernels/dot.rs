@@ -24,6 +24,8 @@ pub(in super::super) struct Dots<'a> {
     pub column_bytes: usize,
     /// Whether the sums are added to, rather than replaced.
     pub accumulates: bool,
+    /// Whether the rows to come are requested.
+    pub fetches: bool,
 }
 
 /// Computes every sum, for elements that have `WIDTH` lanes.
@@ -88,11 +90,11 @@ unsafe fn tile<V: Vector, const WIDTH: usize, const SUMS: usize>(
             };
         }
         let (whole, rest) = (dots.depth * WIDTH / V::LANES, dots.depth * WIDTH % V::LANES);
-        // The processor does not foresee rows that are read side by side, so those `lead` further
-        // on are requested meanwhile, one after another.
+        // For a processor that does not foresee rows that are read side by side, those `lead`
+        // further on are requested meanwhile, one after another.
         let pitch = rows[1].addr().wrapping_sub(rows[0].addr());
         let (mut index, row_bytes) = (0, dots.depth * WIDTH * size_of::<V::Real>());
-        for row in lead..lead + ROWS {
+        for row in lead..lead + if dots.fetches { ROWS } else { 0 } {
             let later = if first_column == 0 { row } else { 0 };
             let (coming, mut asked) = (rows[0].wrapping_add(pitch.wrapping_mul(later)), 0);
             for _ in 0..whole / ROWS {

@@ -32,7 +32,8 @@ const PATHS: [&str; 10] = [
 /// Plans with the usual blocks, or with ones so small that small problems cross their boundaries.
 fn plan(work: &Work, isa: Isa, halvings: usize, threads: usize) -> Option<Contraction> {
     let problem = Problem::new(work, isa)?;
-    let budget = Budget { thread_cycles: 1.0, ..Budget::new(problem.kernels) };
+    let suits_intel = threads == 1;
+    let budget = Budget { thread_cycles: 1.0, suits_intel, ..Budget::new(problem.kernels) };
     let budget = (0..halvings).try_fold(budget, |budget, _| budget.halved()).unwrap();
     Contraction::within(problem, budget, &|| threads, usize::MAX)
 }
