@@ -12,6 +12,7 @@ pages! {
     block_sparse: "docs/block-sparse.md",
     fusion: "docs/fusion.md",
     graphs: "docs/graphs.md",
+    language_models: "docs/language-models.md",
     linking: "docs/linking.md",
     networks: "docs/networks.md",
     operations: "docs/operations.md",

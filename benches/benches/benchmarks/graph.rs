@@ -1,8 +1,8 @@
 //! Graphs: fused beside unfused, replay beside single launches, and the time to compile.
 
-#[path = "../../../crates/cutensor-graph/examples/decode/model.rs"]
+#[path = "../../../tests/decoder/model.rs"]
 mod model;
-#[path = "../../../crates/cutensor-graph/examples/decode/weights.rs"]
+#[path = "../../../tests/decoder/weights.rs"]
 mod weights;
 
 use criterion::Criterion;

@@ -40,6 +40,8 @@ pub struct StepExplanation {
     bytes: u128,
     runs: usize,
     source: Option<String>,
+    label: String,
+    seconds: Option<f64>,
 }
 
 /// One alternative for a step, as [tuning](crate::PlanOptions::with_tuning) measured it.
@@ -148,6 +150,8 @@ impl StepExplanation {
             bytes,
             runs: 1,
             source: None,
+            label: String::new(),
+            seconds: None,
         }
     }
 
@@ -190,6 +194,28 @@ impl StepExplanation {
     #[doc(hidden)]
     pub fn with_source(self, source: impl Into<String>) -> Self {
         Self { source: Some(source.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_label(self, label: &str) -> Self {
+        Self { label: label.into(), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_seconds(self, seconds: Option<f64>) -> Self {
+        Self { seconds, ..self }
+    }
+
+    /// For a step of a graph, the ops that it covers and the tensors that it writes and reads, in words
+    /// that may change in any release. It is empty for other steps.
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// In the profile of a graph, how long the step took. Where an op's copies and product are several
+    /// steps, the product has the time of them all.
+    pub fn seconds(&self) -> Option<f64> {
+        self.seconds
     }
 
     /// Marks a step that only moves data, and so counts no operations.
@@ -279,6 +305,12 @@ impl fmt::Display for Explanation {
 
 impl fmt::Display for StepExplanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(seconds) = self.seconds {
+            write!(f, "{:.1} µs, ", seconds * 1e6)?;
+        }
+        if !self.label.is_empty() {
+            write!(f, "{}: ", self.label)?;
+        }
         let copy = if self.is_copy { " (a copy)" } else { "" };
         let runs = if self.runs > 1 { format!(" in {} runs", self.runs) } else { String::new() };
         write!(

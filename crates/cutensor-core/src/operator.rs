@@ -157,6 +157,17 @@ operators! {
         Greater = "greater",
         /// x ≥ y.
         GreaterEqual = "greater_equal",
+        /// The bits that are set in both.
+        BitAnd = "bitwise_and",
+        /// The bits that are set in either.
+        BitOr = "bitwise_or",
+        /// The bits that are set in just one.
+        BitXor = "bitwise_xor",
+        /// x·2ʸ, which wraps. A count that is negative, or not below the type's bits, gives 0.
+        ShiftLeft = "left_shift",
+        /// x/2ʸ rounded down. A count that is negative, or not below the type's bits, gives 0, or −1
+        /// if x is negative.
+        ShiftRight = "right_shift",
     }
 }
 
@@ -210,6 +221,8 @@ impl BinaryOp {
             FloorDiv => dtype.is_float() || dtype.is_integer(),
             LogAddExp => dtype.is_float(),
             And | Or => matches!(dtype, DType::Bool),
+            BitAnd | BitOr | BitXor => dtype.is_integer() || matches!(dtype, DType::Bool),
+            ShiftLeft | ShiftRight => dtype.is_integer(),
             Min | Max | Less | LessEqual | Greater | GreaterEqual => !dtype.is_complex(),
         }
     }

@@ -157,21 +157,68 @@ impl Program {
     pub fn rewritten(
         &self,
         stores: impl IntoIterator<Item = Store>,
-        mut rewrite: impl FnMut(&mut ProgramBuilder, Instruction) -> Result<Value>,
+        rewrite: impl FnMut(&mut ProgramBuilder, Instruction) -> Result<Value>,
     ) -> Result<Self> {
         let mut builder = ProgramBuilder::new(&self.inputs, &self.scalars);
-        let mut values = Vec::with_capacity(self.instructions.len());
-        for instruction in &self.instructions {
-            values.push(rewrite(&mut builder, instruction.map_operands(|value| values[value]))?);
-        }
+        let values = self.append_to(&mut builder, rewrite)?;
         builder.finish(
             stores.into_iter().map(|store| store.map_values(|value| values[value])).collect(),
         )
     }
+
+    /// Copies the instructions through `rewrite`, as [`rewritten`](Self::rewritten) does, and gives
+    /// the value that stands for each.
+    pub(crate) fn append_to(
+        &self,
+        builder: &mut ProgramBuilder,
+        mut rewrite: impl FnMut(&mut ProgramBuilder, Instruction) -> Result<Value>,
+    ) -> Result<Vec<Value>> {
+        let mut values = Vec::with_capacity(self.instructions.len());
+        for instruction in &self.instructions {
+            values.push(rewrite(builder, instruction.map_operands(|value| values[value]))?);
+        }
+        Ok(values)
+    }
+
+    /// The values that `roots` need, in order. It does not look past those that are `known`.
+    pub fn reached(
+        &self,
+        roots: impl IntoIterator<Item = Value>,
+        known: impl Fn(Value) -> bool,
+    ) -> Vec<Value> {
+        let mut is_needed = vec![false; self.instructions.len()];
+        roots.into_iter().for_each(|root| is_needed[root] = true);
+        for value in (0..is_needed.len()).rev() {
+            if is_needed[value] && !known(value) {
+                self.instructions[value].operands().for_each(|operand| is_needed[operand] = true);
+            }
+        }
+        (0..is_needed.len()).filter(|&value| is_needed[value]).collect()
+    }
+
+    /// If `value` is what [`ProgramBuilder::argmax`] gives, that call's value and counter.
+    pub fn argmax_of(&self, value: Value) -> Option<(Value, usize)> {
+        use Instruction::{Binary, Constant, Counter, Reduce, Select};
+        let at = |value: Value| self.instructions[value];
+        let Reduce(ReductionOp::Min, candidate) = at(value) else { return None };
+        let Select(is_candidate, position, never) = at(candidate) else { return None };
+        let (Binary(BinaryOp::Or, is_greatest, is_nan), Counter(counter)) =
+            (at(is_candidate), at(position))
+        else {
+            return None;
+        };
+        let Binary(BinaryOp::Equal, value, greatest) = at(is_greatest) else { return None };
+        let rest = [
+            Reduce(ReductionOp::Max, value),
+            Binary(BinaryOp::NotEqual, value, value),
+            Constant(DType::I64, i64::MAX as u128),
+        ];
+        ([greatest, is_nan, never].map(at) == rest).then_some((value, counter))
+    }
 }
 
 impl Store {
-    fn map_values(self, map: impl Fn(Value) -> Value) -> Self {
+    pub(crate) fn map_values(self, map: impl Fn(Value) -> Value) -> Self {
         Self { value: map(self.value), row: self.row.map(map), ..self }
     }
 
@@ -217,6 +264,19 @@ impl ProgramBuilder {
         self.0.instructions.push(instruction);
         self.0.types.push(dtype);
         Ok(self.0.types.len() - 1)
+    }
+
+    /// The least that `counter` is where `value` is greatest along its row, or NaN.
+    pub fn argmax(&mut self, value: Value, counter: usize) -> Result<Value> {
+        let greatest = self.push(Instruction::Reduce(ReductionOp::Max, value))?;
+        // If any element is NaN then so is the greatest, which equals nothing.
+        let is_greatest = self.push(Instruction::Binary(BinaryOp::Equal, value, greatest))?;
+        let is_nan = self.push(Instruction::Binary(BinaryOp::NotEqual, value, value))?;
+        let is_candidate = self.push(Instruction::Binary(BinaryOp::Or, is_greatest, is_nan))?;
+        let position = self.push(Instruction::Counter(counter))?;
+        let never = self.push(Instruction::Constant(DType::I64, i64::MAX as u128))?;
+        let candidate = self.push(Instruction::Select(is_candidate, position, never))?;
+        self.push(Instruction::Reduce(ReductionOp::Min, candidate))
     }
 
     /// Ends the program with `stores`, and drops the instructions that they do not need.

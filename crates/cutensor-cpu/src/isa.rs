@@ -43,6 +43,12 @@ impl Isa {
         }
     }
 
+    /// Whether this is AVX-512 on a processor that also has its dot products of bytes.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn has_vnni(self) -> bool {
+        self == Self::Avx512 && is_x86_feature_detected!("avx512vnni")
+    }
+
     fn best() -> Self {
         #[cfg(target_arch = "x86_64")]
         {

@@ -3,15 +3,21 @@
 //!
 //! This is an implementation crate with no stable interface. Depend on `cutensor`.
 
+#[macro_use]
+mod simd;
+
+mod bounded;
 mod buffer;
 mod contraction;
 #[cfg(all(test, target_os = "linux"))]
 mod fence;
+mod indexing;
 mod isa;
 mod kernels;
 mod loops;
 mod math;
 mod plan;
+mod product;
 mod threads;
 mod variation;
 mod vendor;

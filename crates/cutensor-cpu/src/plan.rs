@@ -1,11 +1,15 @@
 //! Chooses how one step runs.
 
 use cutensor_core::launch::Launch;
+use cutensor_core::operation::Form;
 use cutensor_core::work::Work;
-use cutensor_core::{Engine, PlanOptions, Result, StepExplanation};
+use cutensor_core::{Engine, Error, ErrorKind, PlanOptions, Result, StepExplanation};
 
+use crate::bounded::BoundedPlan;
 use crate::contraction::{self, Contraction};
+use crate::indexing::IndexingPlan;
 use crate::loops::{self, LoopPlan};
+use crate::product::ProductPlan;
 use crate::variation::{RouteChoices, ThreadCount, count_threads};
 use crate::{Isa, Threads, Variation};
 
@@ -16,13 +20,22 @@ const MOST_VARIATIONS: usize = 8;
 #[derive(Debug)]
 pub struct StepPlan {
     work: Work,
-    route: Route,
+    body: Body,
 }
 
 #[derive(Debug)]
-enum Route {
+enum Body {
+    Fixed(Route),
+    Bounded(Box<BoundedPlan>),
+}
+
+/// How work of known extents runs.
+#[derive(Debug)]
+pub(crate) enum Route {
     Nothing,
     Contraction(Contraction),
+    Product(Box<ProductPlan>),
+    Indexing(IndexingPlan),
     Loops(Box<LoopPlan>),
 }
 
@@ -35,36 +48,34 @@ impl StepPlan {
     /// [`OutOfMemory`](cutensor_core::ErrorKind::OutOfMemory) if one thread and the smallest blocks
     /// need more scratch memory than `options` allow.
     pub fn new(work: &Work, threads: &Threads, options: &PlanOptions) -> Result<Self> {
-        let (threads, isa) = (&|| threads.count(), Isa::current());
-        let route = if work.is_empty() {
-            Route::Nothing
-        } else if let Some(plan) = Contraction::new(work, threads, options, isa) {
-            Route::Contraction(plan)
-        } else {
-            Route::Loops(Box::new(LoopPlan::new(
-                work.nest(),
-                threads,
-                options.workspace_cap(),
-                isa,
-            )?))
+        let (threads, cap, isa) = (&|| threads.count(), options.workspace_cap(), Isa::current());
+        let body = match work.bounded() {
+            Some(bounded) => Body::Bounded(Box::new(BoundedPlan::new(bounded, threads, cap, isa)?)),
+            None => Body::Fixed(Route::new(work, threads, cap, isa)?),
         };
-        Ok(Self { work: work.clone(), route })
+        Ok(Self { work: work.clone(), body })
     }
 
     /// The ways to run `work` that are worth timing beside that of [`new`](Self::new), most
     /// promising first. Each gives a plan of its own that fits the cap, and none is expected to be
     /// many times slower. Equal arguments give equal lists on one machine.
     pub fn variations(work: &Work, threads: &Threads, options: &PlanOptions) -> Vec<Variation> {
-        let Ok(Self { route: usual, .. }) = Self::new(work, threads, options) else {
+        let Ok(Self { body: Body::Fixed(usual), .. }) = Self::new(work, threads, options) else {
             return vec![];
         };
         let (base, others) = match &usual {
-            Route::Nothing => return vec![],
+            Route::Nothing | Route::Indexing(_) => return vec![],
             Route::Contraction(plan) => {
                 let loops = plan.is_rivalled_by_loops().then(loops::Choices::default);
                 let others = plan.alternatives().into_iter().map(RouteChoices::Contraction);
                 let others = loops.map(RouteChoices::Loops).into_iter().chain(others).collect();
                 (RouteChoices::Contraction(contraction::Choices::default()), others)
+            }
+            Route::Product(_) => {
+                let plain = work
+                    .descriptor()
+                    .map(|_| RouteChoices::Contraction(contraction::Choices::default()));
+                (RouteChoices::Product(ThreadCount::Usual), Vec::from_iter(plain))
             }
             Route::Loops(plan) => (
                 RouteChoices::Loops(loops::Choices::default()),
@@ -108,21 +119,26 @@ impl StepPlan {
         variation: &Variation,
     ) -> Result<Self> {
         let route = Route::chosen(work, threads, options, variation.choices)?;
-        Ok(Self { work: work.clone(), route })
+        Ok(Self { work: work.clone(), body: Body::Fixed(route) })
     }
 
     /// The scratch memory that a run needs. It is bounded by cache blocks for each thread.
     pub fn workspace_bytes(&self) -> usize {
-        match &self.route {
-            Route::Nothing => 0,
-            Route::Contraction(plan) => plan.workspace_bytes(),
-            Route::Loops(plan) => plan.workspace_bytes(),
+        match &self.body {
+            Body::Fixed(route) => route.workspace_bytes(),
+            Body::Bounded(plan) => plan.workspace_bytes,
         }
     }
 
     /// Says how the step runs.
     pub fn explain(&self) -> StepExplanation {
-        self.work.explain(Engine::Cpu, self.route.describe())
+        let why = match &self.body {
+            Body::Fixed(route) => route.describe(),
+            Body::Bounded(plan) => {
+                format!("planned for each live length; when whole, {}", plan.whole.describe())
+            }
+        };
+        self.work.explain(Engine::Cpu, why)
     }
 
     /// Runs the step, on no more threads than were planned. The result does not depend on
@@ -131,18 +147,86 @@ impl StepPlan {
     /// # Safety
     ///
     /// `launch` meets the terms of [`Launch`] for the planned work, in host memory.
-    pub unsafe fn run(&self, launch: &Launch<'_>, threads: &Threads) {
-        match &self.route {
-            Route::Nothing => {}
-            // SAFETY: as the caller promises.
-            Route::Contraction(plan) => unsafe { plan.run(launch, threads) },
-            // SAFETY: as the caller promises.
-            Route::Loops(plan) => unsafe { plan.run(launch, threads) },
+    ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new), if the work is bounded and these lengths have to be planned.
+    pub unsafe fn run(&self, launch: &Launch<'_>, threads: &Threads) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match &self.body {
+                Body::Fixed(route) => route.run(launch, threads),
+                Body::Bounded(plan) => plan.run(launch, threads)?,
+            }
         }
+        Ok(())
     }
 }
 
 impl Route {
+    pub fn new(
+        work: &Work,
+        threads: &dyn Fn() -> usize,
+        cap: Option<usize>,
+        isa: Isa,
+    ) -> Result<Self> {
+        let nest = work.nest();
+        let is_plain =
+            work.descriptor().is_some_and(|it| it.form() == Form::SumProduct { factors: 2 });
+        // Planning a plain contraction is quick, and only narrow factors can do better than that.
+        let may_gain =
+            !is_plain || nest.inputs()[..2].iter().any(|it| it.dtype().size() < size_of::<f32>());
+        let product =
+            may_gain.then(|| ProductPlan::new(nest, threads, ThreadCount::Usual, cap, isa));
+        match product.flatten().filter(|plan| !is_plain || plan.decodes_in_registers()) {
+            Some(plan) => Ok(Self::Product(Box::new(plan))),
+            None => Self::plain(work, threads, cap, isa),
+        }
+    }
+
+    /// The route that does not take a product apart.
+    pub fn plain(
+        work: &Work,
+        threads: &dyn Fn() -> usize,
+        cap: Option<usize>,
+        isa: Isa,
+    ) -> Result<Self> {
+        Ok(if work.is_empty() {
+            Self::Nothing
+        } else if let Some(plan) = Contraction::new(work, threads, cap, isa) {
+            Self::Contraction(plan)
+        } else if let Some(plan) = IndexingPlan::new(work.nest(), threads, isa) {
+            Self::Indexing(plan)
+        } else {
+            Self::Loops(Box::new(LoopPlan::new(work.nest(), threads, cap, isa)?))
+        })
+    }
+
+    pub fn workspace_bytes(&self) -> usize {
+        match self {
+            Self::Nothing | Self::Indexing(_) => 0,
+            Self::Contraction(plan) => plan.workspace_bytes(),
+            Self::Product(plan) => plan.workspace_bytes(),
+            Self::Loops(plan) => plan.workspace_bytes(),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `launch` meets the terms of [`Launch`] for the planned work, in host memory.
+    pub unsafe fn run(&self, launch: &Launch<'_>, threads: &Threads) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match self {
+                Self::Nothing => {}
+                Self::Contraction(plan) => plan.run(launch, threads),
+                Self::Product(plan) => plan.run(launch, threads),
+                Self::Indexing(plan) => plan.run(launch, threads),
+                Self::Loops(plan) => plan.run(launch, threads),
+            }
+        }
+    }
+
     fn chosen(
         work: &Work,
         threads: &Threads,
@@ -155,16 +239,24 @@ impl Route {
             RouteChoices::Contraction(choices) => {
                 Self::Contraction(Contraction::chosen(work, threads, cap, isa, choices)?)
             }
+            RouteChoices::Product(count) => {
+                let plan = ProductPlan::new(work.nest(), threads, count, cap, isa);
+                let refusal =
+                    || Error::new(ErrorKind::Invalid, "the variation is for another product");
+                Self::Product(Box::new(plan.ok_or_else(refusal)?))
+            }
             RouteChoices::Loops(choices) => {
                 Self::Loops(Box::new(LoopPlan::chosen(work.nest(), threads, cap, isa, choices)?))
             }
         })
     }
 
-    fn workers(&self) -> usize {
+    pub fn workers(&self) -> usize {
         match self {
             Self::Nothing => 1,
             Self::Contraction(plan) => plan.workers(),
+            Self::Product(plan) => plan.workers(),
+            Self::Indexing(plan) => plan.workers(),
             Self::Loops(plan) => plan.workers(),
         }
     }
@@ -173,6 +265,8 @@ impl Route {
         match self {
             Self::Nothing => "nothing".to_owned(),
             Self::Contraction(plan) => plan.name(),
+            Self::Product(_) => "product in blocks".to_owned(),
+            Self::Indexing(plan) => plan.name().to_owned(),
             Self::Loops(plan) => plan.name(),
         }
     }
@@ -181,6 +275,8 @@ impl Route {
         match self {
             Self::Nothing => "there is nothing to write".to_owned(),
             Self::Contraction(plan) => plan.why(),
+            Self::Product(plan) => plan.describe(),
+            Self::Indexing(plan) => plan.describe(),
             Self::Loops(plan) => plan.describe(),
         }
     }

@@ -23,6 +23,7 @@ impl fmt::Display for Variation {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum RouteChoices {
     Contraction(contraction::Choices),
+    Product(ThreadCount),
     Loops(loops::Choices),
 }
 
@@ -30,6 +31,7 @@ impl RouteChoices {
     pub fn with_threads(self, threads: ThreadCount) -> Self {
         match self {
             Self::Contraction(rest) => Self::Contraction(contraction::Choices { threads, ..rest }),
+            Self::Product(_) => Self::Product(threads),
             Self::Loops(rest) => Self::Loops(loops::Choices { threads, ..rest }),
         }
     }

@@ -7,7 +7,8 @@ use crate::{BinaryOp, DType, FusedBuilder, FusedRef, Primitive, Scalar, UnaryOp}
 
 /// An input, a constant or the result of a step, in a [`FusedBuilder`].
 ///
-/// It has the operators `+ - * /` and `-x`, and `& | !` for `Bool`. Comparisons are methods.
+/// It has the operators `+ - * /` and `-x`, `& | ^` for `Bool` and integers, `<< >>` for integers, and
+/// `!` for `Bool`. Comparisons are methods.
 ///
 /// ```
 /// use cutensor_fused::{DType, Expr, FusedBuilder};
@@ -178,8 +179,25 @@ operators! {
     Sub sub Sub for f64 i64;
     Mul mul Mul for f64 i64;
     Div div Div for f64 i64;
-    BitAnd bitand And;
-    BitOr bitor Or;
+    BitXor bitxor BitXor;
+    Shl shl ShiftLeft;
+    Shr shr ShiftRight;
+}
+
+impl<'a, Right: IntoExpr<'a>> ops::BitAnd<Right> for Expr<'a> {
+    type Output = Self;
+
+    fn bitand(self, right: Right) -> Self {
+        self.binary(if self.dtype.is_integer() { BinaryOp::BitAnd } else { BinaryOp::And }, right)
+    }
+}
+
+impl<'a, Right: IntoExpr<'a>> ops::BitOr<Right> for Expr<'a> {
+    type Output = Self;
+
+    fn bitor(self, right: Right) -> Self {
+        self.binary(if self.dtype.is_integer() { BinaryOp::BitOr } else { BinaryOp::Or }, right)
+    }
 }
 
 impl ops::Neg for Expr<'_> {

@@ -121,6 +121,11 @@ fn integer_binary(operator: BinaryOp, left: i128, right: i128) -> Option<i128> {
         BinaryOp::Min => Some(left.min(right)),
         BinaryOp::Max => Some(left.max(right)),
         BinaryOp::Pow => left.checked_pow(right.try_into().ok()?),
+        BinaryOp::BitAnd => Some(left & right),
+        BinaryOp::BitOr => Some(left | right),
+        BinaryOp::BitXor => Some(left ^ right),
+        BinaryOp::ShiftLeft => left.checked_mul(2i128.checked_pow(right.try_into().ok()?)?),
+        BinaryOp::ShiftRight => Some(left.unbounded_shr(right.try_into().ok()?)),
         BinaryOp::FloorDiv => {
             let quotient = left.checked_div(right)?;
             Some(quotient - i128::from(left % right != 0 && (left < 0) != (right < 0)))

@@ -17,6 +17,21 @@ impl Graph {
         self.push(Sym::einsum(equation).op(out, operands))
     }
 
+    /// An einsum whose result is `dtype`, such as `I8` into `I32` or `F16` into `F32`. The arithmetic is
+    /// at least as wide as that.
+    ///
+    /// # Errors
+    /// As [`einsum`](Self::einsum), and if an operand is complex but `dtype` is not.
+    pub fn einsum_as(
+        &mut self,
+        out: &str,
+        equation: &str,
+        operands: &[&str],
+        dtype: DType,
+    ) -> Result<String> {
+        self.push(Sym::einsum_as(equation, dtype).op(out, operands))
+    }
+
     /// An element-wise formula on operands that broadcast as in NumPy.
     ///
     /// ```
@@ -141,6 +156,42 @@ impl Graph {
         self.push(Sym::View(view).op(out, &[operand]))
     }
 
+    /// `operand` with only the first positions of `axis` *live*: as many as the parameter `length` gives
+    /// at each run, from 1 to the extent.
+    ///
+    /// Whatever is computed along that axis is bounded too, and work follows the live length. Sums and
+    /// other reductions leave the rest out, even if it is NaN. A gather finds zeros there. Outputs and
+    /// tables keep what they held there.
+    ///
+    /// ```
+    /// use cutensor_graph::{DType, Device, Graph, ReductionOp, Tensor};
+    ///
+    /// let device = Device::auto();
+    /// let x = Tensor::from_slice(&device, &[4], &[1., 2., 4., f32::NAN])?;
+    /// let mut sum = Tensor::zeros(&device, &[], DType::F32)?;
+    ///
+    /// let mut graph = Graph::new();
+    /// graph.input("x", x.descriptor())?;
+    /// graph.parameter("length")?;
+    /// graph.bound("live", "x", 0, "length")?;
+    /// graph.reduce("sum", ReductionOp::Sum, "live", &[0])?;
+    /// graph.output("sum")?;
+    ///
+    /// let mut compiled = graph.compile(&device)?;
+    /// let mut run = |length| compiled.run(&[("x", x.view())], &mut [("sum", sum.view_mut())], &[("length", length)]);
+    /// run(3)?;
+    /// assert!(run(5).is_err());
+    /// assert_eq!(sum.to_vec::<f32>()?, [7.]);
+    /// # Ok::<(), cutensor_graph::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if `axis` is missing, empty or bounded by another parameter. Later ops
+    /// fail if they pair it with such an axis, or cut, reverse, split or merge it.
+    pub fn bound(&mut self, out: &str, operand: &str, axis: usize, length: &str) -> Result<String> {
+        self.view(out, operand, View::Bound { axis, parameter: length.into() })
+    }
+
     /// `operand` as codes named `out` and scales named `scales`; see [`Sym::quantize`].
     ///
     /// # Errors
@@ -157,6 +208,45 @@ impl Graph {
     /// range. A parameter's row is checked by each [run](crate::CompiledGraph::run).
     pub fn write_rows(&mut self, table: &str, axis: usize, row: Row, value: &str) -> Result<()> {
         self.copy(value, Dst::rows(table, axis, row))
+    }
+
+    /// Writes each row of `value` along `axis` to the row of `table` that `positions` gives for it.
+    ///
+    /// `value` has the table's extents but for `axis`. `positions` broadcasts to the extents of `value`
+    /// up to and including `axis`, so each sequence of a batch can have its own. Of rows with the same
+    /// position the last is written; a row whose position is out of range, as −1 is, is not.
+    ///
+    /// ```
+    /// use cutensor_graph::{DType, Device, Graph, Tensor};
+    ///
+    /// let device = Device::auto();
+    /// let mut cache = Tensor::zeros(&device, &[2, 3], DType::F32)?;
+    /// let keys = Tensor::from_slice(&device, &[2, 2], &[1f32, 2., 3., 4.])?;
+    /// let positions = Tensor::from_slice(&device, &[2, 2], &[2, -1, 0, 0])?;
+    ///
+    /// let mut graph = Graph::new();
+    /// graph.table("cache", cache.descriptor())?;
+    /// graph.input("keys", keys.descriptor())?;
+    /// graph.input("positions", positions.descriptor())?;
+    /// graph.scatter("cache", 1, "positions", "keys")?;
+    ///
+    /// let inputs = [("keys", keys.view()), ("positions", positions.view())];
+    /// graph.compile(&device)?.run(&inputs, &mut [("cache", cache.view_mut())], &[])?;
+    /// assert_eq!(cache.to_vec::<f32>()?, [0., 0., 1., 4., 0., 0.]);
+    /// # Ok::<(), cutensor_graph::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`push`](Self::push): if `axis` is missing, the positions are not integers, or a type or
+    /// extents do not fit.
+    pub fn scatter(
+        &mut self,
+        table: &str,
+        axis: usize,
+        positions: &str,
+        value: &str,
+    ) -> Result<()> {
+        self.push(Sym::scatter(axis).op(table, &[table, positions, value])).map(drop)
     }
 
     /// Copies `value` into a table or buffer at the index `start`.

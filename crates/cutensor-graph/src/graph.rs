@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use cutensor::{DType, Result, TensorDescriptor};
 
+use crate::align::align;
 use crate::coverage::Coverage;
 use crate::mistake::{Mistake, blame};
 use crate::node::{Node, check_results, result_names};
@@ -214,6 +215,7 @@ impl Graph {
             let first_new = graph.tensors.len();
             let define = |part| graph.define_results(part).map_err(blame(part));
             let nodes = op.parts().iter().map(define).collect::<Result<Vec<_>>>()?;
+            let nodes = align(op.parts().iter(), nodes);
             if op.is_fused() {
                 graph.enclose_parts(&op, &nodes, first_new).map_err(blame(&op))?;
             }
@@ -235,6 +237,7 @@ impl Graph {
         let unnamed = space.results.len() - result_names(op).count();
         for (name, result) in result_names(op).zip(&space.results[unnamed..]) {
             self.tensors.define(name, Role::Result, result.tensor.clone())?;
+            self.tensors.bound_last(result.bounds.clone());
         }
         let node = Node::from_space(op, space, &self.tensors)?;
         if let Some(landing) = &node.landing

@@ -3,11 +3,11 @@
 use cutensor::{Result, TensorDescriptor};
 use cutensor_core::lowering::Slot;
 
-use crate::mistake::{Mistake, check_count};
+use crate::mistake::{Mistake, check_count, require};
 use crate::node::{Operand, RowChoice, overlap};
 use crate::space::{NO_AXIS, Produced, Read, Space};
 use crate::tensors::{Entry, Role, TensorId, Tensors};
-use crate::{Dst, Op, Row};
+use crate::{Access, Dst, Op, Row, bounds};
 
 /// A box of indices. With a row that a parameter gives, it is the box for row 0.
 #[derive(Clone, Debug)]
@@ -21,10 +21,14 @@ pub(crate) struct Landing {
 pub(crate) fn in_place_writes(op: &Op, space: &Space, tensors: &Tensors) -> Result<Vec<Operand>> {
     let mut writes: Vec<Operand> = Vec::new();
     for (position, result) in op.state_inputs().into_iter().zip(&space.results) {
-        let Read { tensor, slot, .. } = &space.reads[position];
+        let Read { tensor, slot, axes, is_gathered, .. } = &space.reads[position];
         let table = &tensors[*tensor];
         table.require(&[Role::Table], "a table, to be updated in place,")?;
         check_type(table, &result.tensor)?;
+        if *is_gathered {
+            require(op.access[position] == Access::Whole, "a scatter takes its table whole")?;
+            return Ok(vec![Operand::new(*tensor, slot, axes, Some(RowChoice::Gathered))]);
+        }
         if slot.tensor().extents() != result.tensor.extents() {
             return Err(misfit(&result.tensor, "the whole".into(), table, slot.tensor()).into());
         }
@@ -41,7 +45,7 @@ pub(crate) fn in_place_writes(op: &Op, space: &Space, tensors: &Tensors) -> Resu
 pub(crate) fn land(
     dst: &Dst,
     tensor: TensorId,
-    result: &Produced,
+    (label, result): (&str, &Produced),
     tensors: &Tensors,
 ) -> Result<(Operand, Landing)> {
     let target = &tensors[tensor];
@@ -50,6 +54,10 @@ pub(crate) fn land(
         None => target.require(&[Role::Table, Role::Buffer], "a table or a buffer")?,
     }
     check_type(target, &result.tensor)?;
+    if let Some(&(_, parameter)) = result.bounds.first().filter(|_| target.role == Role::Buffer) {
+        let consequence = "it cannot fill a buffer; write it to a table";
+        return Err(bounds::refusal(label, parameter, consequence, tensors));
+    }
     let mut axes = result.axes.clone();
     let (start, extents) = match dst {
         Dst::Rows { axis, row, .. } => {

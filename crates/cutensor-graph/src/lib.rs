@@ -25,7 +25,8 @@
 //! ```
 //!
 //! A [`Graph`] is a list of [`Op`]s, which take effect in order. Its methods lift ordinary calls
-//! into ops, and [`Graph::push`] takes one made by hand. [`Graph::compile`] runs each [`Pass`] and
+//! into ops, and [`Graph::push`] takes one made by hand. A [`GraphBuilder`] makes the same from
+//! [`Value`]s with operators, and names them itself. [`Graph::compile`] runs each [`Pass`] and
 //! gives a [`CompiledGraph`].
 //!
 //! The features `cpu` and `cuda` select the back ends, as they do for the `cutensor` crate, whose
@@ -34,10 +35,13 @@
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations, clippy::missing_errors_doc)]
 
+mod align;
+mod bounds;
 mod builder;
 mod compiled;
 mod coverage;
 mod graph;
+mod handles;
 mod landing;
 mod listing;
 mod lower;
@@ -50,13 +54,14 @@ mod region;
 mod space;
 mod tensors;
 
-pub use compiled::{ArenaSize, CompiledGraph};
+pub use compiled::{ArenaSize, BoundGraph, CompiledGraph, Weights};
 pub use cutensor::{
     BinaryOp, DType, Device, Error, ErrorKind, Explanation, PlanOptions, ReductionOp, Result,
     Scalar, Tensor, TensorDescriptor, TensorView, TensorViewMut, UnaryOp,
 };
 pub use cutensor_fused::{Expr, Fused, FusedBuilder};
 pub use graph::Graph;
+pub use handles::{BlockFormat, GraphBuilder, Quantized, Value};
 pub use op::{Access, Dst, FusedClass, Op, Row, Sym, TensorOpSpec, View, Window, fuse};
 pub use options::CompileOptions;
 pub use passes::Pass;

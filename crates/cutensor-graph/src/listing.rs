@@ -7,7 +7,7 @@ use cutensor_fused::Fused;
 
 use crate::node::result_names;
 use crate::tensors::{Entry, Role};
-use crate::{Access, Dst, Graph, Op, Row, Sym, TensorOpSpec, View};
+use crate::{Access, Dst, Graph, Op, Row, Sym, TensorOpSpec, View, Window};
 
 /// The declarations, then a line for each op and each part of one, then the outputs. A line ends
 /// with the original ops that it covers.
@@ -99,6 +99,24 @@ impl Graph {
     }
 }
 
+/// What an explanation calls the steps of `op`: the ops that it covers, and its tensors.
+pub(crate) fn label(op: &Op) -> String {
+    /// A longer list of ops is given by its ends.
+    const MOST_LISTED: usize = 6;
+    let ops = match &op.covers[..] {
+        [only] => format!("op {only}"),
+        all @ [first, .., last] if all.len() > MOST_LISTED => {
+            format!("{} ops from {first} to {last}", all.len())
+        }
+        all => format!("ops {}", join(all)),
+    };
+    format!(
+        "{} from {} ({ops})",
+        join(op.writes()),
+        if op.ins.is_empty() { "nothing".into() } else { join(&op.ins) }
+    )
+}
+
 fn declaration(entry: &Entry) -> Option<String> {
     let keyword = match entry.role {
         Role::Input => "input",
@@ -118,7 +136,10 @@ fn operand(name: &str, access: &Access) -> String {
     match access {
         Access::Whole => name.into(),
         Access::Strided(window) => {
-            format!("{name}{{{:?} by {:?} from {}}}", window.extents, window.strides, window.offset)
+            let Window { offset, extents, strides, bounds } = window;
+            let bounds: String =
+                bounds.iter().map(|(axis, it)| format!(", axis {axis} to {it}")).collect();
+            format!("{name}{{{extents:?} by {strides:?} from {offset}{bounds}}}")
         }
     }
 }
@@ -147,13 +168,18 @@ fn details(sym: &Sym) -> Option<String> {
             let beta = beta.map(|beta| format!("beta {beta}"));
             join([Some(equation.clone()), alpha, beta].into_iter().flatten())
         }
+        Sym::Prim(TensorOpSpec::EinsumAs { equation, .. }) => equation.clone(),
         Sym::Prim(TensorOpSpec::Map(program) | TensorOpSpec::Update { program, .. }) => {
             steps(program)
         }
         Sym::Prim(TensorOpSpec::Reduce { reduction, axes, .. }) => {
             format!("{} over {axes:?}", reduction.name())
         }
-        Sym::Prim(TensorOpSpec::Gather { axis } | TensorOpSpec::Argmax { axis }) => {
+        Sym::Prim(
+            TensorOpSpec::Gather { axis }
+            | TensorOpSpec::Scatter { axis }
+            | TensorOpSpec::Argmax { axis },
+        ) => {
             format!("axis {axis}")
         }
         Sym::Quantize { group } => format!("groups of {group}"),
@@ -165,6 +191,7 @@ fn details(sym: &Sym) -> Option<String> {
         Sym::View(View::Permute(axes)) => format!("permute {axes:?}"),
         Sym::View(View::Broadcast(_)) => "broadcast".into(),
         Sym::View(View::Reshape(_)) => "reshape".into(),
+        Sym::View(View::Bound { axis, parameter }) => format!("axis {axis} to {parameter}"),
     })
 }
 

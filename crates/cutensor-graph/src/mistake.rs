@@ -53,6 +53,20 @@ pub(crate) enum Mistake {
     RowRange { count: usize, row: i128, name: String, rows: usize },
     #[error("with this value of parameter `{0}`, {1}")]
     ParameterRange(String, Box<Self>),
+    #[error(
+        "parameter `{parameter}` is {value}, but it bounds axis {axis} of `{name}`, so it must be from 1 to {extent}"
+    )]
+    BoundRange { parameter: String, value: i64, name: String, axis: usize, extent: usize },
+    #[error("axis {axis} of `{name}` is empty, so it cannot be bounded")]
+    EmptyBound { name: String, axis: usize },
+    #[error(
+        "an axis of `{name}` is bounded by `{second}`, but meets one that is bounded by `{first}`"
+    )]
+    TwoBounds { name: String, first: String, second: String },
+    #[error("`{name}` has an axis that is bounded by `{parameter}`, so {consequence}")]
+    Bounded { name: String, parameter: String, consequence: &'static str },
+    #[error("`{name}` is {found}, but {needed}")]
+    Blocks { name: &'static str, found: TensorDescriptor, needed: String },
     #[error("the elements of table `{0}` overlap each other")]
     TableOverlap(String),
     #[error("its writes to `{0}` overlap each other")]

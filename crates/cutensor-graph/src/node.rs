@@ -1,9 +1,12 @@
 //! One unfused op, with its names resolved to memory and its destinations checked.
 
-use cutensor::{DType, Result};
+use cutensor::{DType, Mode, OperandDescriptor, Result};
 use cutensor_core::lowering::Slot;
+use cutensor_core::operation::is_quantised_product;
 use cutensor_core::overlap::may_overlap;
 
+use crate::align::align;
+use crate::bounds::Bounds;
 use crate::landing::{Landing, in_place_writes, land};
 use crate::mistake::{Mistake, check_count, require};
 use crate::space::{Axis, Read, Space};
@@ -11,6 +14,7 @@ use crate::tensors::{TensorId, Tensors};
 use crate::{Dst, Op, Sym, TensorOpSpec};
 
 /// Axes of extent 1 are gone from its operands and from `reduced`.
+#[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) extents: Vec<usize>,
     pub(crate) reduced: Vec<Axis>,
@@ -21,6 +25,9 @@ pub(crate) struct Node {
     pub(crate) landing: Option<Landing>,
     /// For an einsum, how it can run.
     pub(crate) product: Option<Product>,
+    /// As in a [`Space`].
+    pub(crate) bounds: Bounds,
+    pub(crate) row_bound: Option<TensorId>,
 }
 
 #[derive(Clone)]
@@ -35,14 +42,14 @@ pub(crate) struct Operand {
 /// What chooses a position on an operand's first axis.
 #[derive(Clone, Copy)]
 pub(crate) enum RowChoice {
-    /// The op's second operand.
+    /// The second operand of a gather or a scatter.
     Gathered,
     Parameter(TensorId),
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Product {
-    /// `I8` codes, their scales and at most one more factor. Pairwise steps would store the codes
+    /// 8-bit codes, their scales and at most one more factor. Pairwise steps would store the codes
     /// dequantised, so it is always one loop nest.
     Quantised,
     /// Nothing is summed, or no element is used twice: one loop nest is as good as any engine.
@@ -61,7 +68,8 @@ impl Node {
 
     /// A node for each part of `op`, which has been checked.
     pub(crate) fn of_parts(op: &Op, tensors: &Tensors) -> Result<Vec<Self>> {
-        op.parts().iter().map(|part| Self::new(part, tensors)).collect()
+        let nodes = op.parts().iter().map(|part| Self::new(part, tensors));
+        Ok(align(op.parts().iter(), nodes.collect::<Result<_>>()?))
     }
 
     pub(crate) fn from_space(op: &Op, space: Space, tensors: &Tensors) -> Result<Self> {
@@ -70,7 +78,8 @@ impl Node {
         let mut results = space.results[writes.len()..].iter();
         if let Some(target) = op.dst.tensor() {
             let result = results.next().expect("only an update can lack a first result");
-            let (operand, place) = land(&op.dst, tensors.resolve(target)?, result, tensors)?;
+            let (operand, place) =
+                land(&op.dst, tensors.resolve(target)?, (&op.out, result), tensors)?;
             writes.push(operand);
             landing = Some(place);
         }
@@ -82,16 +91,17 @@ impl Node {
             }
             writes.push(Operand::new(tensor, &slot, &result.axes, None));
         }
-        let Space { extents, mut reduced, reads, .. } = space;
+        let Space { extents, mut reduced, reads, bounds, row_bound, .. } = space;
         reduced.retain(|&axis| extents[axis] != 1);
         let read = |read: &Read| {
             let rows = read.is_gathered.then_some(RowChoice::Gathered);
             Operand::new(read.tensor, &read.slot, &read.axes, rows)
         };
         let reads = reads.iter().map(read).collect();
-        let mut node = Self { extents, reduced, reads, writes, landing, product: None };
-        if let Some(TensorOpSpec::Einsum { beta, .. }) = op.prim() {
-            node.product = Some(node.classify(op.ins.len() - usize::from(beta.is_some())));
+        let mut node =
+            Self { extents, reduced, reads, writes, landing, product: None, bounds, row_bound };
+        if let Some((_, beta)) = op.sym.einsum_factors() {
+            node.product = Some(node.classify(op.ins.len() - usize::from(beta.is_some()))?);
         }
         Ok(node)
     }
@@ -101,10 +111,15 @@ impl Node {
         (0..self.extents.len()).filter(|&axis| self.extents[axis] != 1)
     }
 
-    fn classify(&self, factor_count: usize) -> Product {
+    fn classify(&self, factor_count: usize) -> Result<Product> {
         let factors = &self.reads[..factor_count];
         let spans = |factor: &Operand| self.axes().all(|axis| factor.axes.contains(&axis));
-        if self.is_quantised_product(factors) {
+        let describe = |factor: &Operand| {
+            let modes: Vec<_> = factor.axes.iter().map(|&axis| axis as Mode).collect();
+            OperandDescriptor::new(factor.slot.tensor().clone(), &modes)
+        };
+        let described = factors.iter().map(describe).collect::<Result<Vec<_>>>()?;
+        Ok(if self.writes[0].dtype().is_float() && is_quantised_product(&described) {
             Product::Quantised
         } else if self.reduced.is_empty() || factors.iter().all(spans) {
             Product::Pointwise
@@ -112,20 +127,13 @@ impl Node {
             Product::Streaming
         } else {
             Product::General
-        }
+        })
     }
 
-    fn is_quantised_product(&self, factors: &[Operand]) -> bool {
-        // Two sets of codes, each with its scales.
-        if !(3..=4).contains(&factors.len()) || !self.writes[0].dtype().is_float() {
-            return false;
-        }
-        let is_scale = |scale: &&Operand| {
-            let scales = |codes: &Operand| scale.axes.iter().all(|axis| codes.axes.contains(axis));
-            scale.dtype().is_float()
-                && factors.iter().any(|codes| codes.dtype() == DType::I8 && scales(codes))
-        };
-        factors.len() - factors.iter().filter(is_scale).count() <= 2
+    /// Whether it is an einsum that sums, and uses some element more than once.
+    pub(crate) fn is_matrix_product(&self) -> bool {
+        self.product.is_some_and(|product| product != Product::Pointwise)
+            && !self.reduced.is_empty()
     }
 }
 
@@ -168,7 +176,8 @@ pub(crate) fn result_names(op: &Op) -> impl Iterator<Item = &String> {
 /// Checks that each of an unfused op's `result_count` results has one place to go.
 pub(crate) fn check_results(op: &Op, result_count: usize) -> Result<(), Mistake> {
     let state = op.sym.state();
-    let is_update = matches!(op.prim(), Some(TensorOpSpec::Update { .. }));
+    let is_update =
+        matches!(op.prim(), Some(TensorOpSpec::Update { .. } | TensorOpSpec::Scatter { .. }));
     let can_land = !is_update && !matches!(op.sym, Sym::View(_));
     require(can_land || op.dst == Dst::Own, "a view or an update cannot land in another tensor")?;
     if is_update {

@@ -47,8 +47,9 @@ impl CompileOptions {
         Self { launches_singly: !replays, ..self }
     }
 
-    /// The options for planning the steps. A compute type applies to the floating-point einsums that
-    /// are not fused. A workspace cap covers the intermediates too, but nothing is sliced to meet it.
+    /// The options for planning the steps. A compute type applies to the floating-point einsums that a
+    /// library runs. A workspace cap covers the intermediates too, but only [blocks of rows](Pass::BlockRows)
+    /// shrink to meet it.
     #[must_use]
     pub fn with_plan_options(self, plan: PlanOptions) -> Self {
         Self { plan, ..self }

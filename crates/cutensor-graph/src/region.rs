@@ -6,10 +6,10 @@
 
 use cutensor::Mode;
 
-use crate::node::{Node, Operand, Product};
+use crate::node::{Node, Operand};
 use crate::space::Axis;
 use crate::tensors::{Role, TensorId, Tensors};
-use crate::{Op, Sym};
+use crate::{Op, Sym, TensorOpSpec};
 
 /// Why parts cannot share a nest.
 type Refusal = &'static str;
@@ -28,8 +28,7 @@ impl<'a> Part<'a> {
 
     /// Whether the part can share a nest at all.
     pub(crate) fn is_fusable(self) -> bool {
-        !matches!(self.op.sym, Sym::Quantize { .. })
-            && !matches!(self.node.product, Some(Product::Streaming | Product::General))
+        !matches!(self.op.sym, Sym::Quantize { .. } | Sym::Prim(TensorOpSpec::Scatter { .. }))
             && !self.node.extents.contains(&0)
     }
 }
@@ -43,6 +42,8 @@ pub(crate) struct Region {
     extents: Vec<usize>,
     pub(crate) reduced: Vec<Mode>,
     pub(crate) kept: Vec<Mode>,
+    /// The modes that are bounded, each with its parameter.
+    pub(crate) bounds: Vec<(Mode, TensorId)>,
 }
 
 impl Region {
@@ -58,10 +59,11 @@ impl Region {
             extents.extend(&part.node.extents);
         }
         let joined = (0..extents.len()).collect();
-        let mut region = Self { first_axes, joined, extents, reduced: vec![], kept: vec![] };
+        let mut region =
+            Self { first_axes, joined, extents, reduced: vec![], kept: vec![], bounds: vec![] };
         if parts.len() > 1 {
             if !parts.iter().all(|part| part.is_fusable()) {
-                return Err("a quantisation, a matrix product or an empty op cannot be a part");
+                return Err("a quantisation, a scatter or an empty op cannot be a part");
             }
             region.join_along_results(parts, tensors)?;
         }
@@ -74,8 +76,17 @@ impl Region {
             .map(|axis| axis as Mode)
             .filter(|mode| !region.reduced.contains(mode))
             .collect();
+        for (index, part) in parts.iter().enumerate() {
+            for &(axis, parameter) in &part.node.bounds {
+                let bound = (region.mode(index, axis), parameter);
+                if !region.bounds.contains(&bound) {
+                    region.bounds.push(bound);
+                }
+            }
+        }
         if parts.len() > 1 {
             region.check_parts(parts)?;
+            region.check_bounds(parts, is_stored)?;
             region.check_memory(parts, is_stored)?;
         }
         Ok(region)
@@ -172,6 +183,26 @@ impl Region {
             let is_shared = |&axis: &Axis| self.reduced.contains(&self.mode(index, axis));
             if !(own.is_empty() || own.len() == self.reduced.len() && own.iter().all(is_shared)) {
                 return Err("its parts reduce different rows");
+            }
+        }
+        Ok(())
+    }
+
+    /// The nest skips what is beyond any part's bound, so no other part may need that.
+    fn check_bounds(
+        &self,
+        parts: &[Part<'_>],
+        is_stored: &dyn Fn(TensorId) -> bool,
+    ) -> Result<(), Refusal> {
+        for (index, part) in parts.iter().enumerate() {
+            let is_needed = !part.node.reduced.is_empty()
+                || part.node.writes.iter().any(|it| is_stored(it.tensor));
+            for axis in part.node.axes().filter(|_| is_needed) {
+                let mut bounds =
+                    self.bounds.iter().filter(|bound| bound.0 == self.mode(index, axis));
+                if bounds.any(|&(_, parameter)| !part.node.bounds.contains(&(axis, parameter))) {
+                    return Err("a part needs elements that are beyond the bound of another");
+                }
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ use cutensor::{DType, OperationDescriptor, ReductionOp, Result, Scalar, TensorDe
 use cutensor_core::lowering::Slot;
 use cutensor_fused::Fused;
 
+use crate::bounds::{self, Bounds};
 use crate::mistake::{Mistake, check_count};
 use crate::tensors::{TensorId, Tensors};
 use crate::{Op, Sym, TensorOpSpec, View};
@@ -22,6 +23,10 @@ pub(crate) struct Space {
     pub(crate) reduced: Vec<Axis>,
     pub(crate) reads: Vec<Read>,
     pub(crate) results: Vec<Produced>,
+    /// Its axes that are bounded.
+    pub(crate) bounds: Bounds,
+    /// The parameter that bounds the rows of a gather's table.
+    pub(crate) row_bound: Option<TensorId>,
 }
 
 pub(crate) struct Read {
@@ -30,6 +35,8 @@ pub(crate) struct Read {
     /// What walks each axis of the slot; if it is gathered, each but the first.
     pub(crate) axes: Vec<Axis>,
     pub(crate) is_gathered: bool,
+    /// The positions in `axes` that are bounded.
+    bounds: Bounds,
 }
 
 pub(crate) struct Produced {
@@ -37,6 +44,8 @@ pub(crate) struct Produced {
     pub(crate) tensor: TensorDescriptor,
     /// What walks each axis. A reshape is written with its operand's extents, and these are for those.
     pub(crate) axes: Vec<Axis>,
+    /// The axes of `tensor` that are bounded.
+    pub(crate) bounds: Bounds,
 }
 
 impl Space {
@@ -47,13 +56,18 @@ impl Space {
             let tensor = tensors.resolve(name)?;
             let slot = tensors[tensor].read(access)?;
             let axes = (0..slot.tensor().rank()).collect();
-            space.reads.push(Read { tensor, slot, axes, is_gathered: false });
+            let bounds = bounds::of_read(&tensors[tensor], access, &slot, tensors)?;
+            space.reads.push(Read { tensor, slot, axes, is_gathered: false, bounds });
         }
-        let mut inference = Inference { names: &op.ins, space: &mut space };
+        let mut inference = Inference { names: &op.ins, tensors, space: &mut space };
         match &op.sym {
             Sym::Prim(TensorOpSpec::Einsum { equation, alpha, beta }) => {
-                inference.einsum(equation, *alpha, *beta)
+                inference.einsum(equation, (*alpha, *beta), None)
             }
+            Sym::Prim(TensorOpSpec::EinsumAs { equation, dtype }) => {
+                inference.einsum(equation, (Scalar::ONE, None), Some(*dtype))
+            }
+            &Sym::Prim(TensorOpSpec::Scatter { axis }) => inference.scatter(axis),
             Sym::Prim(TensorOpSpec::Map(program) | TensorOpSpec::Update { program, .. }) => {
                 inference.map(program)
             }
@@ -67,20 +81,42 @@ impl Space {
             &Sym::Quantize { group } => inference.quantize(group),
             Sym::Fused { .. } => unreachable!("a part is never fused itself"),
         }?;
+        for (read, name) in space.reads.iter().zip(&op.ins) {
+            for &(position, parameter) in &read.bounds {
+                bounds::add(&mut space.bounds, (read.axes[position], parameter), name, tensors)?;
+            }
+        }
+        // A view has seen to its own.
+        for result in space.results.iter_mut().filter(|_| !matches!(op.sym, Sym::View(_))) {
+            let position = |&(axis, parameter): &_| {
+                Some((result.axes.iter().position(|&own| own == axis)?, parameter))
+            };
+            result.bounds = space.bounds.iter().filter_map(position).collect();
+        }
         Ok(space)
     }
 }
 
 struct Inference<'a> {
     names: &'a [String],
+    tensors: &'a Tensors,
     space: &'a mut Space,
 }
 
 impl Inference<'_> {
-    fn einsum(&mut self, equation: &str, alpha: Scalar, beta: Option<Scalar>) -> Result<()> {
+    fn einsum(
+        &mut self,
+        equation: &str,
+        (alpha, beta): (Scalar, Option<Scalar>),
+        dtype: Option<DType>,
+    ) -> Result<()> {
         let count = self.names.len().saturating_sub(usize::from(beta.is_some()));
         let factors: Vec<_> = (0..count).map(|position| self.operand(position)).collect();
-        let operation = OperationDescriptor::einsum(equation, &factors)?;
+        let mut operation = OperationDescriptor::einsum(equation, &factors)?;
+        if let Some(dtype) = dtype {
+            let output = TensorDescriptor::contiguous(operation.output().extents(), dtype)?;
+            operation = operation.with_output(output)?;
+        }
         let mut axis_of = HashMap::new();
         let Space { extents, reads, .. } = &mut *self.space;
         for (read, factor) in reads.iter_mut().zip(operation.inputs()) {
@@ -158,14 +194,48 @@ impl Inference<'_> {
         let (before, after) = (&table.extents()[..axis], &table.extents()[axis + 1..]);
         self.space.extents = [before, positions.extents(), after].concat();
         let (rank, end) = (self.space.extents.len(), axis + positions.rank());
-        let rows_first: Vec<_> =
-            [axis].into_iter().chain(0..axis).chain(axis + 1..table.rank()).collect();
-        let read = &mut self.space.reads[0];
-        read.slot = read.slot.permute(&rows_first)?;
-        read.axes = (0..axis).chain(end..rank).collect();
-        read.is_gathered = true;
+        self.space.row_bound = self.index_rows(axis, (0..axis).chain(end..rank).collect())?;
         self.space.reads[1].axes = (axis..end).collect();
         self.produce(table.dtype(), (0..rank).collect())
+    }
+
+    fn scatter(&mut self, axis: usize) -> Result<()> {
+        check_count("operand(s)", 3, self.names.len())?;
+        let [table, positions, value] = [0, 1, 2].map(|position| self.operand(position));
+        self.require_axis(axis)?;
+        if !positions.dtype().is_integer() {
+            return Err(self.type_mistake(1, "an integer type").into());
+        }
+        self.require_type(2, table.dtype())?;
+        let (rank, extents) = (table.rank(), value.extents());
+        if value.rank() != rank
+            || (0..rank).any(|at| at != axis && extents[at] != table.extents()[at])
+        {
+            let (result, name, what) =
+                (extents.into(), self.names[0].clone(), format!("rows along axis {axis}"));
+            return Err(
+                Mistake::Landing { result, what, name, extents: table.extents().into() }.into()
+            );
+        }
+        positions
+            .broadcast(&extents[..=axis])
+            .map_err(|_| self.broadcast_mistake(1, &extents[..=axis]))?;
+        self.space.extents = extents.into();
+        self.space.reads[1].axes = (axis + 1 - positions.rank()..=axis).collect();
+        self.index_rows(axis, (0..rank).filter(|&other| other != axis).collect())?;
+        self.produce(table.dtype(), (0..rank).collect())
+    }
+
+    /// Leaves `axis` of the first operand to positions, and has `walkers` walk its other axes. Gives the
+    /// parameter that bounds it.
+    fn index_rows(&mut self, axis: usize, walkers: Vec<Axis>) -> Result<Option<TensorId>> {
+        let read = &mut self.space.reads[0];
+        let rows_first: Vec<_> =
+            [axis].into_iter().chain(0..axis).chain(axis + 1..=walkers.len()).collect();
+        (read.slot, read.axes, read.is_gathered) = (read.slot.permute(&rows_first)?, walkers, true);
+        let own = read.bounds.extract_if(.., |&mut (bounded, _)| bounded == axis).next();
+        read.bounds.iter_mut().for_each(|(bounded, _)| *bounded -= usize::from(*bounded > axis));
+        Ok(own.map(|(_, parameter)| parameter))
     }
 
     fn iota(&mut self, extent: usize, dtype: DType) -> Result<()> {
@@ -177,9 +247,12 @@ impl Inference<'_> {
     fn view(&mut self, view: &View) -> Result<()> {
         let operand = self.only_operand()?;
         let read = &mut self.space.reads[0];
-        let extents = match (view, view.of(&read.slot)?) {
+        let viewed = view.of(&read.slot)?;
+        let bounds = bounds::of_view(view, &self.names[0], &operand, &read.bounds, self.tensors)?;
+        let extents = match (view, viewed) {
             (View::Reshape(extents), _) => extents.as_slice(),
             (_, viewed) => {
+                read.bounds.clone_from(&bounds);
                 read.slot = viewed.expect("only a reshape can need a copy");
                 read.slot.tensor().extents()
             }
@@ -187,7 +260,7 @@ impl Inference<'_> {
         let tensor = TensorDescriptor::contiguous(extents, operand.dtype())?;
         read.axes = (0..read.slot.tensor().rank()).collect();
         self.space.extents = read.slot.tensor().extents().into();
-        self.space.results.push(Produced { tensor, axes: read.axes.clone() });
+        self.space.results.push(Produced { tensor, axes: read.axes.clone(), bounds });
         Ok(())
     }
 
@@ -204,6 +277,11 @@ impl Inference<'_> {
             }
         };
         let rank = extents.len();
+        if let Some(&(_, parameter)) = self.space.reads[0].bounds.iter().find(|it| it.0 == rank - 2)
+        {
+            let consequence = "that axis cannot be split into groups";
+            return Err(bounds::refusal(&self.names[0], parameter, consequence, self.tensors));
+        }
         self.space.extents = extents;
         self.space.reduced = vec![rank - 1];
         self.produce(DType::I8, (0..rank).collect())?;
@@ -233,7 +311,7 @@ impl Inference<'_> {
         let extent = |&axis: &Axis| if axis == NO_AXIS { 1 } else { self.space.extents[axis] };
         let extents: Vec<_> = axes.iter().map(extent).collect();
         let tensor = TensorDescriptor::contiguous(&extents, dtype)?;
-        self.space.results.push(Produced { tensor, axes });
+        self.space.results.push(Produced { tensor, axes, bounds: vec![] });
         Ok(())
     }
 

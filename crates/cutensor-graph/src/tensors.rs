@@ -7,6 +7,7 @@ use cutensor::{Result, TensorDescriptor};
 use cutensor_core::lowering::{Buffer, Slot};
 
 use crate::Access;
+use crate::bounds::Bounds;
 use crate::mistake::Mistake;
 
 /// The position of a tensor in the order of definition.
@@ -42,6 +43,8 @@ pub(crate) struct Entry {
     pub(crate) role: Role,
     /// The whole tensor, in an argument of the plan or in the temporary that has its id.
     pub(crate) slot: Slot,
+    /// Only a result has any.
+    pub(crate) bounds: Bounds,
 }
 
 impl Entry {
@@ -100,7 +103,12 @@ impl Tensors {
             Role::Buffer | Role::Result | Role::Internal => Buffer::Temporary(id),
         };
         self.ids.insert(name.into(), id);
-        self.entries.push(Entry { name: name.into(), role, slot: Slot::whole(buffer, tensor) });
+        self.entries.push(Entry {
+            name: name.into(),
+            role,
+            slot: Slot::whole(buffer, tensor),
+            bounds: vec![],
+        });
         Ok(())
     }
 
@@ -113,6 +121,11 @@ impl Tensors {
     pub(crate) fn export(&mut self, id: TensorId) {
         let buffer = Buffer::Output(append(&mut self.exported, id));
         self.entries[id].slot = Slot::whole(buffer, self[id].descriptor().clone());
+    }
+
+    /// Gives the latest tensor its bounds.
+    pub(crate) fn bound_last(&mut self, bounds: Bounds) {
+        self.entries.last_mut().expect("a tensor has been defined").bounds = bounds;
     }
 
     pub(crate) fn hide(&mut self, id: TensorId) {

@@ -187,6 +187,38 @@ impl<'a> TensorView<'a> {
         let (tensor, offset) = self.tensor.narrow(axis, start, length)?;
         Ok(Self { start: advance(self.start, offset, &tensor), tensor, ..self })
     }
+
+    /// The bytes along the last axis of a `U8` view, which are contiguous, as elements of `dtype`. There
+    /// is none unless they, and the other strides, are whole elements. An execution checks the alignment.
+    #[doc(hidden)]
+    pub fn reinterpret(self, dtype: DType) -> Option<Self> {
+        let size = dtype.size();
+        let (mut extents, mut strides) =
+            (self.tensor.extents().to_vec(), self.tensor.strides().to_vec());
+        let (bytes, step) = (extents.pop()?, strides.pop()?);
+        let is_whole =
+            |(&extent, &stride): (&usize, &isize)| extent <= 1 || stride % size as isize == 0;
+        let fits = self.tensor.dtype() == DType::U8 && step == 1 && bytes.is_multiple_of(size);
+        if !(fits && extents.iter().zip(&strides).all(is_whole)) {
+            return None;
+        }
+        let strides: Vec<_> =
+            strides.iter().map(|stride| stride / size as isize).chain([1]).collect();
+        extents.push(bytes / size);
+        Some(Self { tensor: TensorDescriptor::strided(&extents, &strides, dtype).ok()?, ..self })
+    }
+
+    /// The same elements, if the last axis has extent 1.
+    #[doc(hidden)]
+    pub fn without_last_axis(self) -> Option<Self> {
+        let (1, extents) = self.tensor.extents().split_last()? else { return None };
+        let tensor = TensorDescriptor::strided(
+            extents,
+            &self.tensor.strides()[..extents.len()],
+            self.tensor.dtype(),
+        );
+        Some(Self { tensor: tensor.ok()?, ..self })
+    }
 }
 
 impl<'a> TensorViewMut<'a> {

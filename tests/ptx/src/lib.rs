@@ -7,7 +7,8 @@
 //!
 //! It is stricter than hardware: every thread of a block must reach each barrier, and every lane
 //! of a mask each shuffle. It is blind to `ptxas`, to timing, and to the last bits of `.approx`
-//! instructions. Atomics and `__syncwarp` are refused, as no generated kernel uses them.
+//! instructions. `__syncwarp` is refused, and so is every atomic but a 64-bit maximum, as no
+//! generated kernel uses them. To the race check that maximum is a read.
 
 mod fault;
 mod launch;

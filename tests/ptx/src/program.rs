@@ -47,6 +47,8 @@ pub(crate) enum Op {
     },
     Load(Access),
     Store(Access),
+    /// An atomic maximum of `i64`. Its registers are for the old value and the operand.
+    Maximum(Access),
     /// Passes an argument or a result between two variables of a thread's own memory.
     CopyLocal {
         to: u32,

@@ -13,28 +13,29 @@ use crate::{Array, Value, fused};
 
 /// A row-major tensor.
 #[derive(Clone)]
-pub(super) struct Dense {
+struct Dense {
     dtype: DType,
     extents: Vec<usize>,
-    pub(super) elements: Vec<Estimate>,
+    /// Those beyond a bound are dead, and have no value.
+    elements: Vec<Option<Estimate>>,
 }
 
 impl Dense {
     fn from_fn(
         dtype: DType,
         extents: &[usize],
-        element: impl FnMut(Vec<usize>) -> Estimate,
+        element: impl FnMut(Vec<usize>) -> Option<Estimate>,
     ) -> Self {
         Self { dtype, extents: extents.into(), elements: indices(extents).map(element).collect() }
     }
 
     fn of(array: &Array) -> Self {
-        let elements = array.positions().into_iter().map(|at| Estimate::exact(array.get(at)));
+        let elements = array.positions().into_iter().map(|at| Some(Estimate::exact(array.get(at))));
         Self { dtype: array.dtype, extents: array.extents.clone(), elements: elements.collect() }
     }
 
     /// The element at the last entries of `index`; an axis of extent 1 ignores its entry.
-    fn at(&self, index: &[usize]) -> Estimate {
+    fn at(&self, index: &[usize]) -> Option<Estimate> {
         self.elements[self.position(index)]
     }
 
@@ -74,13 +75,14 @@ fn indices(extents: &[usize]) -> impl Iterator<Item = Vec<usize>> {
     })
 }
 
-/// Every tensor after the run.
-pub(super) fn evaluate(scenario: &Scenario) -> HashMap<String, Dense> {
+/// The elements of each table and output after the run.
+pub(super) fn evaluate(scenario: &Scenario) -> HashMap<String, Vec<Estimate>> {
     let arrays = scenario.inputs.iter().chain(&scenario.written);
     let mut tensors: HashMap<_, _> =
         arrays.map(|(name, array)| (name.clone(), Dense::of(array))).collect();
     for (name, &value) in &scenario.parameters {
-        tensors.insert(name.clone(), Dense::from_fn(DType::I64, &[], |_| integer(value.into())));
+        tensors
+            .insert(name.clone(), Dense::from_fn(DType::I64, &[], |_| Some(integer(value.into()))));
     }
     for op in scenario.graph.ops() {
         match &op.sym {
@@ -90,7 +92,11 @@ pub(super) fn evaluate(scenario: &Scenario) -> HashMap<String, Dense> {
             _ => apply(op, scenario, &mut tensors),
         }
     }
-    tensors
+    let after = |(name, before): (&String, &Array)| {
+        let pairs = tensors[name].elements.iter().zip(Dense::of(before).elements);
+        (name.clone(), pairs.filter_map(|(new, old)| new.or(old)).collect())
+    };
+    scenario.written.iter().map(after).collect()
 }
 
 fn apply(op: &Op, scenario: &Scenario, tensors: &mut HashMap<String, Dense>) {
@@ -98,17 +104,24 @@ fn apply(op: &Op, scenario: &Scenario, tensors: &mut HashMap<String, Dense>) {
     // A buffer starts blank when it is first named.
     for name in op.ins.iter().map(String::as_str).chain(op.writes()) {
         let (dtype, extents) = (layout(name).dtype(), layout(name).extents());
-        let blank = || Dense::from_fn(dtype, extents, |_| Estimate::Unspecified);
+        let blank = || Dense::from_fn(dtype, extents, |_| Some(Estimate::Unspecified));
         tensors.entry(name.into()).or_insert_with(blank);
     }
     let read = |(name, access): (&String, &Access)| {
         let whole = &tensors[name];
         let (positions, extents) = whole.positions(access, layout(name));
         let elements = positions.into_iter().map(|at| whole.elements[at]).collect();
-        Dense { dtype: whole.dtype, extents, elements }
+        let bounds = if let Access::Strided(window) = access { &window.bounds[..] } else { &[] };
+        let window = Dense { dtype: whole.dtype, extents, elements };
+        bounds
+            .iter()
+            .fold(window, |x, (axis, parameter)| bound(&x, *axis, scenario.parameters[parameter]))
     };
     let operands: Vec<_> = op.ins.iter().zip(&op.access).map(read).collect();
-    let mut results = compute(&op.sym, &operands).into_iter();
+    let mut results = compute(&op.sym, &operands, scenario).into_iter();
+    if let Some(TensorOpSpec::Scatter { .. }) = op.prim() {
+        return tensors.extend([op.out.clone()].into_iter().zip(results));
+    }
     if let Some(TensorOpSpec::Update { state, .. }) = op.prim() {
         for (&operand, result) in state.iter().zip(&mut results) {
             let table = tensors.get_mut(&op.ins[operand]).unwrap();
@@ -118,7 +131,7 @@ fn apply(op: &Op, scenario: &Scenario, tensors: &mut HashMap<String, Dense>) {
                 .into_iter()
                 .zip(result.elements)
             {
-                table.elements[at] = element;
+                table.elements[at] = element.or(table.elements[at]);
             }
         }
     } else {
@@ -146,7 +159,9 @@ fn land(op: &Op, mut result: Dense, scenario: &Scenario, tensors: &mut HashMap<S
         other => panic!("the evaluator lacks {other:?}"),
     };
     let target = tensors.get_mut(name).unwrap();
-    for (index, element) in indices(&result.extents).zip(result.elements) {
+    for (index, element) in
+        indices(&result.extents).zip(result.elements).filter(|it| it.1.is_some())
+    {
         let shifted: Vec<_> =
             index.iter().zip(&start).map(|(entry, first)| entry + first).collect();
         let position = target.position(&shifted);
@@ -154,14 +169,23 @@ fn land(op: &Op, mut result: Dense, scenario: &Scenario, tensors: &mut HashMap<S
     }
 }
 
-fn compute(sym: &Sym, operands: &[Dense]) -> Vec<Dense> {
+fn compute(sym: &Sym, operands: &[Dense], scenario: &Scenario) -> Vec<Dense> {
     vec![match sym {
         Sym::Prim(TensorOpSpec::Map(program) | TensorOpSpec::Update { program, .. }) => {
             return map(program, operands);
         }
         Sym::Quantize { group } => return quantize(&operands[0], *group),
         Sym::Prim(TensorOpSpec::Einsum { equation, alpha, beta }) => {
-            einsum(equation, *alpha, *beta, operands)
+            einsum(equation, (*alpha, *beta), None, operands)
+        }
+        Sym::Prim(TensorOpSpec::EinsumAs { equation, dtype }) => {
+            einsum(equation, (Scalar::ONE, None), Some(*dtype), operands)
+        }
+        Sym::Prim(TensorOpSpec::Scatter { axis }) => {
+            scatter(&operands[0], *axis, &operands[1], &operands[2])
+        }
+        Sym::View(View::Bound { axis, parameter }) => {
+            bound(&operands[0], *axis, scenario.parameters[parameter])
         }
         Sym::Prim(TensorOpSpec::Reduce { reduction, axes, keep_axes }) => {
             let x = &operands[0];
@@ -176,7 +200,7 @@ fn compute(sym: &Sym, operands: &[Dense]) -> Vec<Dense> {
         Sym::Prim(TensorOpSpec::Gather { axis }) => gather(&operands[0], *axis, &operands[1]),
         &Sym::Prim(TensorOpSpec::Iota { extent, dtype }) => {
             Dense::from_fn(dtype, &[extent], |index| {
-                Arithmetic::cast(integer(index[0] as i128), dtype)
+                Some(Arithmetic::cast(integer(index[0] as i128), dtype))
             })
         }
         Sym::View(view) => rearrange(view, &operands[0]),
@@ -200,18 +224,26 @@ fn map(program: &Fused, operands: &[Dense]) -> Vec<Dense> {
         pairs.filter(|(_, own)| **own != 1).for_each(|(extent, own)| *extent = *own);
     }
     let steps_at = |index: &[usize]| {
-        let inputs: Vec<_> = operands.iter().map(|operand| operand.at(index)).collect();
-        fused::reference::steps(program, &inputs, false)
+        let inputs: Vec<_> =
+            operands.iter().map(|operand| operand.at(index)).collect::<Option<_>>()?;
+        Some(fused::reference::steps(program, &inputs, false))
     };
     let output = |&step: &usize| {
         let dtype = program.step_types()[step];
-        Dense::from_fn(dtype, &extents, |index| Arithmetic::cast(steps_at(&index)[step].0, dtype))
+        Dense::from_fn(dtype, &extents, |index| {
+            Some(Arithmetic::cast(steps_at(&index)?[step].0, dtype))
+        })
     };
     program.outputs().iter().map(output).collect()
 }
 
 /// `equation` has an arrow and no ellipsis.
-fn einsum(equation: &str, alpha: Scalar, beta: Option<Scalar>, operands: &[Dense]) -> Dense {
+fn einsum(
+    equation: &str,
+    (alpha, beta): (Scalar, Option<Scalar>),
+    chosen: Option<DType>,
+    operands: &[Dense],
+) -> Dense {
     let (terms, output) = equation.split_once("->").unwrap();
     let factors: Vec<_> = terms.split(',').zip(operands).collect();
     let mut sizes = BTreeMap::new();
@@ -223,26 +255,35 @@ fn einsum(equation: &str, alpha: Scalar, beta: Option<Scalar>, operands: &[Dense
     }
     let summed: String = sizes.keys().filter(|label| !output.contains(**label)).collect();
     let extents_of = |labels: &str| labels.chars().map(|label| sizes[&label]).collect::<Vec<_>>();
-    let dtype = factors.iter().map(|(_, factor)| factor.dtype).reduce(DType::promote).unwrap();
-    let arithmetic = arithmetic(dtype);
+    let common = factors.iter().map(|(_, factor)| factor.dtype).reduce(DType::promote).unwrap();
+    let dtype = chosen.unwrap_or(common);
+    let arithmetic = arithmetic(common.promote(dtype));
     let number = |scalar: Scalar| Value::Complex(scalar.to_complex()).cast(arithmetic.dtype);
     let labels = format!("{output}{summed}");
     Dense::from_fn(dtype, &extents_of(output), |kept| {
         let mut sum = Sum::new(&arithmetic);
         for rest in indices(&extents_of(&summed)) {
             let point = [kept.as_slice(), &rest].concat();
-            sum.add(factors.iter().map(|(term, factor)| {
+            let element = |(term, factor): &(&str, &Dense)| {
                 let index: Vec<_> =
                     term.chars().map(|label| point[labels.find(label).unwrap()]).collect();
-                Arithmetic::cast(factor.at(&index), arithmetic.dtype)
-            }));
+                Some(Arithmetic::cast(factor.at(&index)?, arithmetic.dtype))
+            };
+            match factors.iter().map(element).collect::<Option<Vec<_>>>() {
+                Some(term) => sum.add(term),
+                // No bound hides the first position, so it is one of the kept axes that is dead.
+                None if rest.iter().all(|&at| at == 0) => return None,
+                None => {}
+            }
         }
         let mut total = arithmetic.scale(number(alpha), sum.total());
-        if let Some(beta) = beta.filter(|beta| beta.to_complex().norm() != 0.0) {
-            let addend = arithmetic.scale(number(beta), operands[factors.len()].at(&kept));
-            total = arithmetic.binary(BinaryOp::Add, total, addend);
+        if let Some(beta) = beta {
+            let addend = arithmetic.scale(number(beta), operands[factors.len()].at(&kept)?);
+            if beta.to_complex().norm() != 0.0 {
+                total = arithmetic.binary(BinaryOp::Add, total, addend);
+            }
         }
-        Arithmetic::cast(total, dtype)
+        Some(Arithmetic::cast(total, dtype))
     })
 }
 
@@ -262,7 +303,10 @@ fn over_rows(
         let element = |within: Vec<usize>| {
             x.at(&row.iter().zip(within).map(|(kept, reduced)| kept + reduced).collect::<Vec<_>>())
         };
-        combine(indices(&extents_if(true)).map(element).collect())
+        let row: Vec<_> = indices(&extents_if(true)).map(element).collect();
+        row.first()
+            .is_none_or(Option::is_some)
+            .then(|| combine(row.into_iter().flatten().collect()))
     });
     if !keep_axes {
         result.extents =
@@ -297,15 +341,42 @@ fn gather(table: &Dense, axis: usize, positions: &Dense) -> Dense {
     let (before, after) = (&table.extents[..axis], &table.extents[axis + 1..]);
     let end = axis + positions.extents.len();
     Dense::from_fn(table.dtype, &[before, &positions.extents, after].concat(), |index| {
-        match positions.at(&index[..end]) {
+        let element = |row: usize| table.at(&[&index[..axis], &[row], &index[end..]].concat());
+        if table.extents[axis] > 0 {
+            element(0)?;
+        }
+        let zero = Arithmetic::cast(integer(0), table.dtype);
+        Some(match positions.at(&index[..end])? {
             Estimate::Near(Value::Integer(row), _)
                 if (0..table.extents[axis] as i128).contains(&row) =>
             {
-                table.at(&[&index[..axis], &[row as usize], &index[end..]].concat())
+                element(row as usize).unwrap_or(zero)
             }
-            Estimate::Near(..) => Arithmetic::cast(integer(0), table.dtype),
+            Estimate::Near(..) => zero,
             _ => Estimate::Unspecified,
+        })
+    })
+}
+
+/// The table, after each row has been written in turn.
+fn scatter(table: &Dense, axis: usize, positions: &Dense, value: &Dense) -> Dense {
+    let mut table = table.clone();
+    for mut index in indices(&value.extents) {
+        if let (Some(Estimate::Near(Value::Integer(row), _)), element @ Some(_)) =
+            (positions.at(&index[..=axis]), value.at(&index))
+            && (0..table.extents[axis] as i128).contains(&row)
+        {
+            index[axis] = row as usize;
+            let position = table.position(&index);
+            table.elements[position] = element;
         }
+    }
+    table
+}
+
+fn bound(x: &Dense, axis: usize, length: i64) -> Dense {
+    Dense::from_fn(x.dtype, &x.extents, |index| {
+        x.at(&index).filter(|_| (index[axis] as i64) < length)
     })
 }
 
@@ -352,7 +423,7 @@ fn quantize(x: &Dense, group: usize) -> Vec<Dense> {
         divide(reduce(&arithmetic, ReductionOp::Max, magnitudes), Estimate::exact(127.0.into()))
     });
     let codes = Dense::from_fn(DType::I8, &grouped.extents, |index| {
-        match (scales.at(&index), divide(grouped.at(&index), scales.at(&index))) {
+        Some(match (scales.at(&index)?, divide(grouped.at(&index)?, scales.at(&index)?)) {
             (Estimate::Near(Value::Real(0.0), 0.0), _) => integer(0),
             (_, Estimate::Near(Value::Real(code), error))
                 if (code - error).round() == (code + error).round() =>
@@ -360,9 +431,13 @@ fn quantize(x: &Dense, group: usize) -> Vec<Dense> {
                 integer(code.round() as i128)
             }
             _ => Estimate::Unspecified,
-        }
+        })
     });
     scales.extents.pop();
-    scales.elements.iter_mut().for_each(|scale| *scale = Arithmetic::cast(*scale, DType::F16));
+    scales
+        .elements
+        .iter_mut()
+        .flatten()
+        .for_each(|scale| *scale = Arithmetic::cast(*scale, DType::F16));
     vec![codes, scales]
 }

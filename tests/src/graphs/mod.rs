@@ -82,7 +82,7 @@ impl Scenario {
         let expected = evaluate::evaluate(self);
         let mut tally = Tally::default();
         for (name, before) in &self.written {
-            let compared = compare(&expected[name].elements, before, &after[name]);
+            let compared = compare(&expected[name], before, &after[name]);
             tally += compared.unwrap_or_else(|why| panic!("`{name}`: {why}\n{listings}"));
         }
         tally
@@ -139,8 +139,13 @@ pub fn random(count: u64, device: &Device, options: &CompileOptions) {
         }
     }
     assert!(tally.checked > 10 * tally.unspecified, "too little was checked: {tally:?}");
-    // Sharing buffers changes no op.
-    assert_eq!(effective.len(), Pass::ALL.len() - 1, "only {effective:?} changed a graph");
+    // Two change no op, and products have graphs of their own.
+    let idle = [Pass::BlockRows, Pass::ShareBuffers, Pass::FuseProducts];
+    let mut others = Pass::ALL.iter().filter(|pass| !idle.contains(pass));
+    assert!(
+        others.all(|pass| effective.contains(pass.name())),
+        "only {effective:?} changed a graph"
+    );
 }
 
 /// Adds the passes one at a time, and checks after each that every original is covered once.

@@ -22,7 +22,7 @@ pub fn binary(operator: BinaryOp, left: Value, right: Value, dtype: DType) -> Va
         return Integer(truth.into());
     }
     match (left, right) {
-        (Integer(x), Integer(y)) => Integer(integer_binary(operator, x, y)).cast(dtype),
+        (Integer(x), Integer(y)) => Integer(integer_binary(operator, x, y, dtype)).cast(dtype),
         (Real(x), Real(y)) => Real(real_binary(operator, x, y)),
         _ => Complex(complex_binary(operator, left.complex(), right.complex())),
     }
@@ -72,14 +72,22 @@ fn integer_unary(operator: UnaryOp, x: i128) -> i128 {
     }
 }
 
-fn integer_binary(operator: BinaryOp, x: i128, y: i128) -> i128 {
+fn integer_binary(operator: BinaryOp, x: i128, y: i128, dtype: DType) -> i128 {
     use BinaryOp::*;
+    let is_count = (0..8 * dtype.size() as i128).contains(&y);
     match operator {
         Add | Or => x + y,
         Sub => x - y,
         Mul | And => x.wrapping_mul(y),
         Min => x.min(y),
         Max => x.max(y),
+        BitAnd => x & y,
+        BitOr => x | y,
+        BitXor => x ^ y,
+        ShiftLeft if is_count => x.wrapping_mul(2i128.pow(y as u32)),
+        ShiftLeft => 0,
+        ShiftRight if is_count => x.div_euclid(2i128.pow(y as u32)),
+        ShiftRight => -i128::from(x < 0),
         FloorDiv if y == 0 => 0,
         FloorDiv => (x * y.signum()).div_euclid(y.abs()),
         Pow if y < 0 && x.abs() != 1 => 0,

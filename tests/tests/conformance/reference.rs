@@ -37,6 +37,12 @@ fn integers_wrap_and_round_down() {
         (BinaryOp::FloorDiv, 7, -2, -4),
         (BinaryOp::FloorDiv, -128, -1, -128),
         (BinaryOp::FloorDiv, 7, 0, 0),
+        (BinaryOp::ShiftLeft, 3, 6, -64),
+        (BinaryOp::ShiftLeft, 3, 8, 0),
+        (BinaryOp::ShiftRight, -7, 1, -4),
+        (BinaryOp::ShiftRight, -7, -1, -1),
+        (BinaryOp::ShiftRight, 127, 8, 0),
+        (BinaryOp::BitXor, -1, 5, -6),
     ] {
         assert_eq!(scalar::binary(operator, Integer(x), Integer(y), I8), Integer(expected));
     }

@@ -55,7 +55,9 @@ fn tuned_plans_are_right(target: &Target) {
 
 fn a_limit_that_has_passed_leaves_the_default_routes(target: &Target) {
     let options = target.options.clone().with_tuning(Duration::from_nanos(1));
-    let plan = target.device.plan_with(&product(F32).descriptor().unwrap(), &options).unwrap();
+    // It is large enough to have alternatives on any processor.
+    let case = Case::einsum("ik,kj->ij", [array(F32, &[200, 512]), array(F32, &[512, 120])]);
+    let plan = target.device.plan_with(&case.descriptor().unwrap(), &options).unwrap();
     let step = plan.explain().steps()[0].clone();
     assert!(step.timings().is_empty() && step.why().contains("had run out"), "{step}");
 }

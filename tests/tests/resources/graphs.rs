@@ -1,12 +1,12 @@
 //! A warm run of a graph is one launch, and a failed one leaves a graph that still works.
 
-#[path = "../../../crates/cutensor-graph/examples/decode/model.rs"]
+#[path = "../../decoder/model.rs"]
 mod model;
-#[path = "../../../crates/cutensor-graph/examples/decode/weights.rs"]
+#[path = "../../decoder/weights.rs"]
 mod weights;
 
 use cutensor::{DType, Device, Tensor, TensorDescriptor, TensorView, TensorViewMut};
-use cutensor_graph::{CompileOptions, CompiledGraph, Graph, Row};
+use cutensor_graph::{CompileOptions, CompiledGraph, Graph, GraphBuilder, Row};
 use cutensor_simulator::{Counters, run};
 use model::{Decoder, Model};
 
@@ -67,6 +67,26 @@ fn a_warm_nvrtc_step_is_one_graph_launch() {
         assert_eq!((graph_launches, direct), (0, replayed));
         let (_, _, unfused) = measure(CompileOptions::new().with_replay(false).with_passes(&[]));
         assert!(0 < fused && 2 * fused <= unfused, "{fused} launches, against {unfused}");
+    });
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_replays_every_live_length_from_one_capture() {
+    run(|sim| {
+        let (device, builder) = (Device::cuda(0).unwrap(), GraphBuilder::new());
+        let x = Tensor::from_slice(&device, &[40, 24], &[1f32; 960]).unwrap();
+        let live = builder.input("x", x.descriptor()).bound(0, builder.parameter("length"));
+        builder.einsum("ki,kj->ij", [live + 1, live]).output("y");
+        let mut compiled = builder.finish().unwrap().compile(&device).unwrap();
+        let mut y = Tensor::zeros(&device, &[24, 24], DType::F32).unwrap();
+        for length in [3, 40, 1, 17, 39] {
+            compiled
+                .run(&[("x", x.view())], &mut [("y", y.view_mut())], &[("length", length)])
+                .unwrap();
+            assert_eq!(y.to_vec::<f32>().unwrap(), [2.0 * length as f32; 576]);
+        }
+        assert_eq!((sim.calls("cuStreamBeginCapture_v2"), sim.calls("cuGraphLaunch")), (1, 4));
     });
 }
 

@@ -78,6 +78,8 @@ pub struct Step {
     pub occasion: Occasion,
     /// For a step that only moves data to suit another step's engine, what it does.
     pub copy: Option<&'static str>,
+    /// What explanations call the step, in the caller's own names.
+    pub label: Option<Arc<str>>,
 }
 
 impl Step {
@@ -88,7 +90,15 @@ impl Step {
         outputs: Vec<Slot>,
         scalars: Vec<Coefficient>,
     ) -> Self {
-        Self { work, inputs, outputs, scalars, occasion: Occasion::default(), copy: None }
+        Self {
+            work,
+            inputs,
+            outputs,
+            scalars,
+            occasion: Occasion::default(),
+            copy: None,
+            label: None,
+        }
     }
 
     /// The step that pads a tensor, by setting each element of `border` to `value`.

@@ -5,14 +5,14 @@ use super::{Access, Nest, Rows, varying};
 use crate::extents::{Extents, numbered};
 use crate::invalid::Invalid;
 use crate::program::{Instruction, Program};
-use crate::{Error, ErrorKind, Mode, OperandDescriptor, Result, TensorDescriptor};
+use crate::{DType, Error, ErrorKind, Mode, OperandDescriptor, Result, TensorDescriptor};
 
 /// A tensor of a nest, with a mode for each axis that the iteration space walks.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct NestOperand {
-    tensor: TensorDescriptor,
-    walked: OperandDescriptor,
-    rows: Option<Rows>,
+    pub(super) tensor: TensorDescriptor,
+    pub(super) walked: OperandDescriptor,
+    pub(super) rows: Option<Rows>,
 }
 
 impl NestOperand {
@@ -25,12 +25,24 @@ impl NestOperand {
     pub fn indexed(tensor: TensorDescriptor, axis: usize, modes: &[Mode]) -> Result<Self> {
         require(axis < tensor.rank(), "the indexed axis is beyond the tensor's rank")?;
         let (mut extents, mut strides) = (tensor.extents().to_vec(), tensor.strides().to_vec());
-        let rows = Some(Rows { count: extents.remove(axis), stride: strides.remove(axis) });
+        let (count, stride) = (extents.remove(axis), strides.remove(axis));
+        let rows = Some(Rows { count, stride, keeps_greatest: false });
         let walked = OperandDescriptor::new(
             TensorDescriptor::strided(&extents, &strides, tensor.dtype())?,
             modes,
         )?;
         Ok(Self { tensor, walked, rows })
+    }
+
+    /// Makes this indexed output one that [keeps the greatest](Rows::keeps_greatest) value.
+    #[must_use]
+    pub fn keeping_greatest(self) -> Self {
+        Self { rows: self.rows.map(|rows| Rows { keeps_greatest: true, ..rows }), ..self }
+    }
+
+    /// The whole tensor.
+    pub fn tensor(&self) -> &TensorDescriptor {
+        &self.tensor
     }
 
     /// The step along `mode`. Summing the strides of a repeated mode takes the diagonal.
@@ -41,19 +53,20 @@ impl NestOperand {
             .sum()
     }
 
-    fn has(&self, mode: Mode) -> bool {
+    pub(super) fn has(&self, mode: Mode) -> bool {
         self.walked.labelled_extents().any(|(own, extent)| own == mode && extent != 1)
     }
 }
 
 /// A nest before it is checked and normalised.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct NestSpec {
     /// What is computed at each point. It stores to every output.
     pub program: Program,
     /// The inputs. Across them, the extents of a mode agree or are 1.
     pub inputs: Vec<NestOperand>,
-    /// The outputs. Each has every kept mode, and either all the reduced modes or none.
+    /// The outputs. Each has every kept mode, and either all the reduced modes or none. With no
+    /// reduced mode, the row of an indexed one may stand in for a kept mode.
     pub outputs: Vec<NestOperand>,
     /// The modes that a `Reduce` combines over.
     pub reduced: Vec<Mode>,
@@ -124,6 +137,9 @@ impl NestSpec {
             let fits = |output: &NestOperand| {
                 output.tensor.dtype() == program.dtype(store.value)
                     && output.rows.is_some() == store.row.is_some()
+                    && output
+                        .rows
+                        .is_none_or(|it| !it.keeps_greatest || output.tensor.dtype() == DType::I64)
             };
             require(
                 self.outputs.get(store.output).is_some_and(fits),
@@ -159,8 +175,16 @@ impl NestSpec {
                 }
                 .into());
             }
+            let is_scattered = |mode: Mode| {
+                let (moves, counts) = (
+                    |input: usize| self.inputs[input].has(mode),
+                    |it: usize| self.counters[it] == mode,
+                );
+                reduced.is_empty()
+                    && store.row.is_some_and(|row| varying(&self.program, moves, counts)[row])
+            };
             require(
-                kept.iter().all(|&(mode, _)| output.has(mode)),
+                kept.iter().all(|&(mode, _)| output.has(mode) || is_scattered(mode)),
                 "an output lacks a mode that is not reduced",
             )?;
             match reduced.iter().filter(|&&(mode, _)| output.has(mode)).count() {
@@ -236,7 +260,17 @@ impl NestSpec {
         let counters =
             (0..self.counters.len()).map(|counter| column(operands.len() + counter)).collect();
         let extents = axes.iter().map(|axis| axis.extent).collect();
-        Ok(Nest { program, extents, kept_rank, inputs, outputs, counters, is_empty_reduction })
+        let bounds = vec![];
+        Ok(Nest {
+            program,
+            extents,
+            kept_rank,
+            inputs,
+            outputs,
+            counters,
+            bounds,
+            is_empty_reduction,
+        })
     }
 }
 

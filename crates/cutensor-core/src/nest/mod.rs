@@ -1,9 +1,15 @@
 //! Loop nests: a scalar program over a normalised iteration space.
 
+mod bound;
 mod build;
+mod excerpt;
 mod normalise;
+mod product;
 
+pub use bound::{Bound, Bounds};
 pub use build::{NestOperand, NestSpec};
+pub use excerpt::{Excerpt, Region};
+pub use product::{AxisRole, Factor, Product};
 
 use crate::lowering::Signature;
 use crate::program::{Instruction, Program, ProgramBuilder};
@@ -16,6 +22,17 @@ pub struct Rows {
     pub count: usize,
     /// Elements between neighbouring rows.
     pub stride: isize,
+    /// Whether a store to an `I64` output keeps the greater of its value and what is there, as one
+    /// atomic operation. Only then may two points write the same element.
+    pub keeps_greatest: bool,
+}
+
+/// Axes of a nest, a bit for each.
+pub type AxisSet = u64;
+
+/// The axes along which `strides` move.
+pub fn moving_axes(strides: &[isize]) -> AxisSet {
+    strides.iter().rev().fold(0, |axes, &stride| axes << 1 | AxisSet::from(stride != 0))
 }
 
 /// How a nest walks one tensor.
@@ -53,7 +70,8 @@ impl Access {
 /// - With no reduced axis there is no `Reduce`: a reduction of one element has become that element,
 ///   and one of none a constant.
 /// - An output is written once for each row, from a value that does not [vary](Self::varying)
-///   along it, or else once for each point. No element is written twice.
+///   along it, or else once for each point. No element is written twice: whoever makes a nest with an
+///   indexed output sees to it that points which differ only in their row have different ones.
 /// - Work that writes nothing has no stores and no axes.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Nest {
@@ -63,6 +81,7 @@ pub struct Nest {
     inputs: Vec<Access>,
     outputs: Vec<Access>,
     counters: Vec<Vec<isize>>,
+    bounds: Vec<Bound>,
     is_empty_reduction: bool,
 }
 
@@ -83,6 +102,7 @@ impl Nest {
             inputs,
             outputs,
             counters,
+            bounds: vec![],
             is_empty_reduction: false,
         })
     }
@@ -125,6 +145,42 @@ impl Nest {
     /// For each counter, what it gains for a step along each axis. All start from zero.
     pub fn counters(&self) -> &[Vec<isize>] {
         &self.counters
+    }
+
+    /// The axes, as modes, beyond whose bounds no point has an effect that anything reads. The program
+    /// has its whole meaning without them, so a back end may skip those points or not.
+    pub fn bounds(&self) -> &[Bound] {
+        &self.bounds
+    }
+
+    /// The number of points that `axes` span.
+    pub fn size(&self, axes: AxisSet) -> usize {
+        self.axes(axes).map(|axis| self.extents[axis]).product()
+    }
+
+    /// The members of `axes`, outermost first.
+    pub fn axes(&self, axes: AxisSet) -> impl DoubleEndedIterator<Item = usize> + Clone + use<> {
+        (0..self.extents.len()).filter(move |axis| axes >> axis & 1 == 1)
+    }
+
+    /// The kept axes.
+    pub fn kept_axes(&self) -> AxisSet {
+        (1 << self.kept_rank) - 1
+    }
+
+    /// For each value, the axes along which it can change.
+    pub fn dependence(&self) -> Vec<AxisSet> {
+        let mut sets: Vec<AxisSet> = Vec::with_capacity(self.program.instructions().len());
+        for &instruction in self.program.instructions() {
+            let own = match instruction {
+                Instruction::Counter(counter) => moving_axes(&self.counters[counter]),
+                _ => instruction.input().map_or(0, |it| moving_axes(&self.inputs[it].strides)),
+            };
+            let all = instruction.operands().fold(own, |axes, operand| axes | sets[operand]);
+            let is_reduce = matches!(instruction, Instruction::Reduce(..));
+            sets.push(if is_reduce { all & self.kept_axes() } else { all });
+        }
+        sets
     }
 
     /// Whether a reduced extent was 0, so that constants have replaced the reductions.

@@ -19,6 +19,7 @@ use steps::Terms;
 use tree::{HUGE, Tree};
 
 use crate::lowering::{Arena, Candidate, Shortcut, Slot, Step};
+use crate::operation::is_quantised_product;
 use crate::{Engine, Error, ErrorKind, OperationDescriptor, PlanOptions, Result, SearchEffort};
 
 /// Slicing leaves a quarter of the cap, and at most this, to the steps' own scratch memory.
@@ -44,6 +45,21 @@ pub(crate) fn gains_by_summing_first(operation: &OperationDescriptor) -> Result<
     let problem = Problem::new(operation, 2)?;
     let points: f64 = problem.extents.iter().map(|&extent| extent as f64).product();
     Ok(problem.sums_alone.contains(&true) && points >= WORTH_A_STEP)
+}
+
+/// Whether codes and their scales make the factors one product, and the caller has not asked for steps.
+pub(crate) fn is_one_product(
+    operation: &OperationDescriptor,
+    factors: usize,
+    options: &PlanOptions,
+) -> Result<bool> {
+    let is_free = options.order().is_none() && options.min_slices() <= 1;
+    if !(is_free && is_quantised_product(&operation.inputs()[..factors])) {
+        return Ok(false);
+    }
+    let problem = Problem::new(operation, factors)?;
+    let points: f64 = problem.extents.iter().map(|&extent| extent as f64).product();
+    Ok(!problem.is_empty() && !problem.sums_alone.contains(&true) && points <= ADDRESSABLE)
 }
 
 /// The step that fills the output of `operation` with zeros. The operation has no C.

@@ -151,8 +151,19 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn make(&mut self, node: usize, phase: Phase) -> Result<()> {
+        if self.scaled_codes(node).is_some() {
+            return Ok(());
+        }
         let operands = match self.slicer.tree.children(node) {
-            Some(pair) => pair.iter().map(|&child| self.operand(child)).collect::<Result<_>>()?,
+            Some(pair) => {
+                let sides =
+                    pair.map(|child| self.scaled_codes(child).map_or(vec![child], Vec::from));
+                sides
+                    .concat()
+                    .into_iter()
+                    .map(|child| self.operand(child))
+                    .collect::<Result<_>>()?
+            }
             None => vec![self.piece(&self.terms.factors[node])?.squeezed()],
         };
         if node == self.slicer.tree.root() {
@@ -163,6 +174,15 @@ impl Writer<'_> {
         self.push(phase, self.terms.step(ONE, &operands, None, &result)?);
         self.results.insert(node, result);
         Ok(())
+    }
+
+    /// The children of `node`, if it only scales codes. The step that uses it then reads both instead.
+    fn scaled_codes(&self, node: usize) -> Option<[usize; 2]> {
+        let Slicer { tree, problem, .. } = self.slicer;
+        let pair = tree.children(node).filter(|_| node != tree.root() && !tree.sums(node))?;
+        let [first, second] =
+            pair.map(|child| problem.factors.get(child).filter(|_| !problem.sums_alone[child]));
+        (first?.scales(second?) || second?.scales(first?)).then_some(pair)
     }
 
     fn make_output(&mut self, operands: &[Term], phase: Phase) -> Result<()> {

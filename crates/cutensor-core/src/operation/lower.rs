@@ -27,6 +27,11 @@ impl Lower for OperationDescriptor {
         };
         let mut signature = signature(&operation);
         let (mut candidates, mut shortcut) = match operation.form() {
+            Form::SumProduct { factors }
+                if network::is_one_product(&operation, factors, options)? =>
+            {
+                (vec![single_step(&operation, &signature, output, options)?], None)
+            }
             Form::SumProduct { factors } if factors > 2 || options.min_slices() > 1 => {
                 network::candidates(&operation, factors, output, options)?
             }

@@ -5,6 +5,7 @@ mod gradient;
 mod kind;
 mod lower;
 mod padding;
+mod quantised;
 mod validate;
 mod variants;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub use kind::OperationKind;
 pub use padding::Padding;
+pub use quantised::is_quantised_product;
 
 use crate::invalid::Invalid;
 use crate::sparse::BlockSparseContraction;
@@ -274,7 +276,7 @@ impl OperationDescriptor {
         Self::new(Form::Trinary(f, g), inputs.into(), output, modes, compute)
     }
 
-    fn new(
+    pub(crate) fn new(
         form: Form,
         inputs: Vec<OperandDescriptor>,
         output: TensorDescriptor,

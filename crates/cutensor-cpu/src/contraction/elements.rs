@@ -1,6 +1,5 @@
 //! Moves elements by their size alone, through tables of byte offsets.
 
-use std::ops::Range;
 use std::ptr::copy_nonoverlapping;
 
 /// Runs shorter than this are moved element by element, which beats a call to `memcpy`.
@@ -23,12 +22,6 @@ macro_rules! with_size {
             }
         }
     };
-}
-
-/// The part of `count` items that falls to one of `parts` workers.
-pub(super) fn share(count: usize, parts: usize, part: usize) -> Range<usize> {
-    let start = |part: usize| count / parts * part + part.min(count % parts);
-    start(part)..start(part + 1)
 }
 
 /// Copies the elements at `offsets` next to each other. They come in contiguous runs of `run`.

@@ -19,7 +19,7 @@ mod tiny;
 
 use cutensor_core::launch::Launch;
 use cutensor_core::work::Work;
-use cutensor_core::{Error, ErrorKind, PlanOptions, Result};
+use cutensor_core::{Error, ErrorKind, Result};
 
 use crate::variation::count_threads;
 use crate::{Isa, Threads};
@@ -63,12 +63,12 @@ impl Contraction {
     pub fn new(
         work: &Work,
         threads: &dyn Fn() -> usize,
-        options: &PlanOptions,
+        cap: Option<usize>,
         isa: Isa,
     ) -> Option<Self> {
         let problem = Problem::new(work, isa).filter(|problem| !is_plain_reduction(problem))?;
         let budget = Budget::new(problem.kernels);
-        Self::within(problem, budget, threads, options.workspace_cap().unwrap_or(usize::MAX))
+        Self::within(problem, budget, threads, cap.unwrap_or(usize::MAX))
             .filter(|plan| !matches!(&plan.0, Path::Blocked(it) if loops_beat_blocks(&it.problem)))
     }
 

@@ -9,10 +9,11 @@ use super::axes::{Axis, LEFT, OUTPUT, RIGHT};
 use super::budget::Budget;
 use super::choices::PathChoice;
 use super::conversion::Conversion;
-use super::elements::{self, share};
+use super::elements;
 use super::kernels::{Kernels, Lines, MAX_VECTORS, REAL_COLUMNS, Repeat, Segment, Tile};
 use super::problem::{Operands, Problem};
 use crate::Threads;
+use crate::threads::share;
 
 /// What one block reads and writes stays within the first-level cache.
 const BLOCK_BYTES: usize = 16 << 10;

@@ -11,12 +11,13 @@ use cutensor_core::DType;
 use super::axes::{ADDEND, Group, LEFT, OUTPUT, Offsets, RIGHT};
 use super::budget::Budget;
 use super::conversion::Conversion;
-use super::elements::share;
 use super::kernels::{Indices, SHUFFLED_BYTES, Shuffle, Shuffled, shuffle_kernel};
 use super::problem::{Operands, Problem};
 use crate::Threads;
 use crate::kernels::copy::{finish_streaming, movers};
-use crate::kernels::{Block, CACHE_LINE, Kernel, Slot};
+use crate::kernels::{Block, Kernel, Slot};
+use crate::simd::CACHE_LINE;
+use crate::threads::share;
 
 /// The output of one block of the batch. Streaming so little at a time overlaps with the reading.
 const BLOCK_BYTES: usize = 2048;

@@ -48,6 +48,13 @@ fn integer(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
         BinaryOp::Mul => wrapping!(|x, y| x.wrapping_mul(y)),
         BinaryOp::Equal => wrapping!(|x, y| u8::from(x == y)),
         BinaryOp::NotEqual => wrapping!(|x, y| u8::from(x != y)),
+        BinaryOp::BitAnd => wrapping!(|x, y| x & y),
+        BinaryOp::BitOr => wrapping!(|x, y| x | y),
+        BinaryOp::BitXor => wrapping!(|x, y| x ^ y),
+        BinaryOp::ShiftLeft => wrapping!(|x, y| x.unbounded_shl(y.min(T::BITS as T) as _)),
+        BinaryOp::ShiftRight => ordered!(|x, y| {
+            x.unbounded_shr(if (0..T::BITS as T).contains(&y) { y as u32 } else { T::BITS })
+        }),
         BinaryOp::Min => ordered!(|x, y| x.min(y)),
         BinaryOp::Max => ordered!(|x, y| x.max(y)),
         BinaryOp::Less => ordered!(|x, y| u8::from(x < y)),

@@ -6,8 +6,9 @@ use half::f16;
 use num_complex::Complex;
 
 use super::unary::{narrow, widen};
-use super::{Kernel, LANES, from_lanes, map_groups};
+use super::{Kernel, LANES, map_groups};
 use crate::Isa;
+use crate::simd::from_lanes;
 
 /// The next kernel on the way from `from` to `to`, and the type that it gives.
 ///

@@ -1,8 +1,9 @@
 //! Kernels that move elements unchanged. None touches a byte outside its block.
 
 use super::transpose::{Transpose, transposer};
-use super::{Block, CACHE_LINE, Kernel, LANES, for_each_group, from_lanes, keep_rolled, prefetch};
+use super::{Block, Kernel, LANES, for_each_group};
 use crate::Isa;
+use crate::simd::{CACHE_LINE, from_lanes, keep_rolled, prefetch};
 
 /// The kernels for elements of one size.
 #[derive(Clone, Copy, Debug)]

@@ -89,16 +89,12 @@ pub mod copy;
 pub mod fold;
 pub mod transpose;
 pub mod unary;
-mod zip;
-
-use std::mem::MaybeUninit;
 
 use crate::Isa;
+use crate::simd::{CACHE_LINE, from_lanes, keep_rolled, prefetch};
 
 /// The elements that a kernel handles at once.
 pub const LANES: usize = 16;
-/// Bytes in a cache line.
-pub const CACHE_LINE: usize = 64;
 
 /// Where the elements of one operand of a block are.
 #[derive(Clone, Copy, Debug)]
@@ -207,18 +203,22 @@ trait Body {
 
 fn dispatch<B: Body>(isa: Isa) -> Kernel {
     #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-    unsafe fn avx512<B: Body>(block: &Block) {
-        // SAFETY: the caller vouches for the block.
-        unsafe { B::run::<64>(block) }
-    }
+    compiled_for!(
+        Avx512,
+        unsafe fn avx512<B: Body>(block: &Block) {
+            // SAFETY: the caller vouches for the block.
+            unsafe { B::run::<64>(block) }
+        }
+    );
 
     #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn avx2<B: Body>(block: &Block) {
-        // SAFETY: the caller vouches for the block.
-        unsafe { B::run::<32>(block) }
-    }
+    compiled_for!(
+        Avx2,
+        unsafe fn avx2<B: Body>(block: &Block) {
+            // SAFETY: the caller vouches for the block.
+            unsafe { B::run::<32>(block) }
+        }
+    );
 
     match isa {
         #[cfg(target_arch = "x86_64")]
@@ -229,30 +229,6 @@ fn dispatch<B: Body>(isa: Isa) -> Kernel {
     }
 }
 
-/// Keeps the compiler from vectorising a loop whose body is vectors already, which it would do
-/// with gathers, and from unrolling it.
-#[inline(always)]
-fn keep_rolled() {
-    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
-    // SAFETY: it is no instruction at all.
-    unsafe {
-        std::arch::asm!("", options(nomem, nostack, preserves_flags));
-    }
-}
-
-/// Asks for the cache line at `address`, which need not be valid.
-#[inline(always)]
-pub fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
-}
-
 /// Calls `visit` with the start of each group of `size` that covers `width`.
 #[inline(always)]
 fn for_each_group(width: usize, size: usize, mut visit: impl FnMut(usize)) {
@@ -261,21 +237,6 @@ fn for_each_group(width: usize, size: usize, mut visit: impl FnMut(usize)) {
         visit(position.min(last));
         position += size;
         keep_rolled();
-    }
-}
-
-/// Like `array::from_fn`, but always inlined.
-#[inline(always)]
-fn from_lanes<T: Copy, const N: usize>(mut lane_value: impl FnMut(usize) -> T) -> [T; N] {
-    let mut values = MaybeUninit::<[T; N]>::uninit();
-    let mut lane = 0;
-    // SAFETY: the loop writes each of the `N` elements.
-    unsafe {
-        while lane < N {
-            values.as_mut_ptr().cast::<T>().add(lane).write(lane_value(lane));
-            lane += 1;
-        }
-        values.assume_init()
     }
 }
 

@@ -1,7 +1,8 @@
 //! Transposes a grid of elements, in squares that fit vector registers.
 
-use super::{for_each_group, keep_rolled};
+use super::for_each_group;
 use crate::Isa;
+use crate::simd::keep_rolled;
 
 /// Two sets of rows of consecutive elements, each row at its own offset in bytes. Element `c` of
 /// source row `r` becomes element `r` of target row `c`.
@@ -62,34 +63,10 @@ mod x86 {
     use std::arch::x86_64::*;
 
     use super::{Grid, by_elements, for_each_group};
-    use crate::kernels::zip::Zip;
-    use crate::kernels::{CACHE_LINE, from_lanes, prefetch};
+    use crate::simd::{CACHE_LINE, Zip, from_lanes, prefetch, transposed};
 
     /// How many rows ahead of those being read are requested.
     const ROWS_AHEAD: usize = 16;
-
-    /// One of the log₂ `N` rounds that transpose a square.
-    ///
-    /// # Safety
-    ///
-    /// The processor has vectors `V`.
-    #[inline(always)]
-    unsafe fn shuffled<T, V: Zip, const N: usize>(rows: [V; N]) -> [V; N] {
-        let mut zipped = rows;
-        // Written out, since a loop that stayed one would keep the square out of registers.
-        macro_rules! pairs {
-            ($($pair:literal)*) => {$(
-                let pair = $pair % (N / 2);
-                if pair == $pair {
-                    // SAFETY: as the caller promises.
-                    let [low, high] = unsafe { rows[pair].zip::<T>(rows[pair + N / 2]) };
-                    (zipped[2 * pair], zipped[2 * pair + 1]) = (low, high);
-                }
-            )*};
-        }
-        pairs!(0 1 2 3 4 5 6 7);
-        zipped
-    }
 
     /// Transposes in squares of `N`, the last of which overlap; false if the grid is too small.
     ///
@@ -128,19 +105,9 @@ mod x86 {
                         if column * size_of::<T>() % CACHE_LINE < size_of::<V>() {
                             request(column * size_of::<T>());
                         }
-                        let mut square: [V; N] = from_lanes(|index| {
+                        let square = transposed::<V, T, N>(from_lanes(|index| {
                             from.wrapping_offset(band[index]).cast::<V>().read_unaligned()
-                        });
-                        square = shuffled::<T, V, N>(square);
-                        if N >= 4 {
-                            square = shuffled::<T, V, N>(square);
-                        }
-                        if N >= 8 {
-                            square = shuffled::<T, V, N>(square);
-                        }
-                        if N >= 16 {
-                            square = shuffled::<T, V, N>(square);
-                        }
+                        }));
                         let to = target.wrapping_add(row * size_of::<T>());
                         let places = &target_rows[column..column + N];
                         for index in 0..N {
@@ -172,40 +139,38 @@ mod x86 {
         }
     }
 
-    /// # Safety
-    ///
-    /// As for a [`Transpose`](super::Transpose).
-    #[target_feature(enable = "avx2")]
-    pub unsafe fn avx2<T>(grid: &Grid<'_>) {
-        // SAFETY: as the caller promises.
-        unsafe {
-            let is_done = match const { size_of::<T>() } {
-                2 => by_squares::<T, __m256i, 16>(grid),
-                4 => by_squares::<T, __m256i, 8>(grid),
-                8 => by_squares::<T, __m256i, 4>(grid),
-                _ => false,
-            };
-            if !is_done {
-                sse2::<T>(grid);
+    compiled_for!(
+        Avx2,
+        pub unsafe fn avx2<T>(grid: &Grid<'_>) {
+            // SAFETY: the terms of a `Transpose`.
+            unsafe {
+                let is_done = match const { size_of::<T>() } {
+                    2 => by_squares::<T, __m256i, 16>(grid),
+                    4 => by_squares::<T, __m256i, 8>(grid),
+                    8 => by_squares::<T, __m256i, 4>(grid),
+                    _ => false,
+                };
+                if !is_done {
+                    sse2::<T>(grid);
+                }
             }
         }
-    }
+    );
 
-    /// # Safety
-    ///
-    /// As for a [`Transpose`](super::Transpose).
-    #[target_feature(enable = "avx2,avx512f")]
-    pub unsafe fn avx512<T>(grid: &Grid<'_>) {
-        // SAFETY: as the caller promises.
-        unsafe {
-            let is_done = match const { size_of::<T>() } {
-                4 => by_squares::<T, __m512i, 16>(grid),
-                8 => by_squares::<T, __m512i, 8>(grid),
-                _ => false,
-            };
-            if !is_done {
-                avx2::<T>(grid);
+    compiled_for!(
+        Avx512,
+        pub unsafe fn avx512<T>(grid: &Grid<'_>) {
+            // SAFETY: the terms of a `Transpose`.
+            unsafe {
+                let is_done = match const { size_of::<T>() } {
+                    4 => by_squares::<T, __m512i, 16>(grid),
+                    8 => by_squares::<T, __m512i, 8>(grid),
+                    _ => false,
+                };
+                if !is_done {
+                    avx2::<T>(grid);
+                }
             }
         }
-    }
+    );
 }

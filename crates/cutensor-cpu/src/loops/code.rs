@@ -8,7 +8,8 @@ use cutensor_core::nest::Rows;
 use super::tiling::Tiling;
 use super::transfer::Pattern;
 use super::walk::Axis;
-use crate::kernels::{CACHE_LINE, Kernel, LANES, Slot};
+use crate::kernels::{Kernel, LANES, Slot};
+use crate::simd::CACHE_LINE;
 
 /// How many partial sums are added in turn before their total moves up a tier.
 pub const TIER_SIZE: usize = 16;

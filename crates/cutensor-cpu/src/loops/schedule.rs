@@ -12,8 +12,8 @@ use super::machine::{Job, Machine};
 use super::tiling::{Orientation, Tile};
 use super::{LoopPlan, STACK_BYTES};
 use crate::Threads;
-use crate::kernels::CACHE_LINE;
 use crate::kernels::copy::finish_streaming;
+use crate::simd::CACHE_LINE;
 
 #[repr(align(64))]
 struct Stack(MaybeUninit<[u8; STACK_BYTES]>);

@@ -10,7 +10,8 @@ use std::ops::Range;
 use cutensor_core::nest::{Access, Nest};
 
 use super::walk::{Axis, Span, merged};
-use crate::kernels::{CACHE_LINE, LANES};
+use crate::kernels::LANES;
+use crate::simd::CACHE_LINE;
 
 /// From this width on, each line of a tile has a place of its own. Narrower tiles are treated as
 /// one long line.

@@ -5,7 +5,8 @@ use super::walk::{Axis, Run, Runs, Span, Table, offset_of, single_run};
 use crate::Isa;
 use crate::kernels::copy::{Movers, interleavers, movers};
 use crate::kernels::transpose::Grid;
-use crate::kernels::{Block, CACHE_LINE, Kernel, LANES, Slot, prefetch};
+use crate::kernels::{Block, Kernel, LANES, Slot};
+use crate::simd::{CACHE_LINE, prefetch};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Direction {

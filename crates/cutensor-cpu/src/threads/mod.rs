@@ -6,6 +6,7 @@ mod shares;
 mod tests;
 
 use std::error::Error;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -62,6 +63,12 @@ impl Threads {
         };
         Shares::run(workers, worker, |shares| offers::offer(shares, workers - 1, pool));
     }
+}
+
+/// The part of `count` items that falls to one of `parts` workers.
+pub(crate) fn share(count: usize, parts: usize, part: usize) -> Range<usize> {
+    let start = |part: usize| count / parts * part + part.min(count % parts);
+    start(part)..start(part + 1)
 }
 
 /// Starts the global pool if it is the current one. Left to itself, rayon would panic where the

@@ -9,10 +9,13 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-/// How often the owner looks for the last shares before it sleeps. Shares are of one size, so they
-/// mostly end sooner than a thread wakes.
-const SPINS: usize = 1 << 10;
+/// How long a thread looks out for something before it sleeps. Shares are of one size and the steps
+/// of a graph follow closely, so most waits are shorter than it takes to wake a thread.
+const SPIN_TIME: Duration = Duration::from_micros(200);
+/// After this many looks, it lets any other thread have the core.
+const LOOKS_PER_YIELD: usize = 64;
 
 /// The calls of one closure, each of which any thread may claim.
 pub(super) struct Shares {
@@ -101,16 +104,30 @@ impl Drop for Join<'_> {
             unsafe { shares.finish(0) }
         }
         shares.help();
-        for _ in 0..SPINS {
-            if shares.is_finished() {
-                return;
-            }
-            std::hint::spin_loop();
+        if spin_until(|| shares.is_finished()) {
+            return;
         }
         let mut guard = lock(&shares.panics);
         while !shares.is_finished() {
             guard = shares.finished.wait(guard).unwrap_or_else(PoisonError::into_inner);
         }
+    }
+}
+
+/// Whether `happened` becomes true soon.
+pub(super) fn spin_until(happened: impl Fn() -> bool) -> bool {
+    let mut start = None;
+    loop {
+        for _ in 0..LOOKS_PER_YIELD {
+            if happened() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        if start.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME {
+            return false;
+        }
+        std::thread::yield_now();
     }
 }
 

@@ -82,7 +82,7 @@ fn a_blocked_pool_holds_nothing_up_and_gathers_no_jobs() {
             threads.run(3, &|_| _ = calls.fetch_add(1, Ordering::Relaxed));
         }
         assert_eq!(calls.into_inner(), 300);
-        assert_eq!(lock(&offer_to(Some(&blocked))).queued, 2);
+        assert_eq!(lock(&offer_to(Some(&blocked)).latest).idle, 2);
         meet(&Threads::pool(pool(2)), 3);
 
         // The jobs of the first run help with this one.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use cutensor_core::DType;
 use cutensor_core::nest::{Nest, Rows};
-use cutensor_core::program::{Instruction, Program, Store, Value};
+use cutensor_core::program::{Instruction, Store, Value};
 
 use super::arguments::Binding;
 use super::expression::{self, element_type, value_type};
@@ -39,24 +39,8 @@ impl Goal {
 
     /// All the values that it needs, in order.
     fn values_given(&self, nest: &Nest, known: &Known) -> Vec<Value> {
-        reached(nest.program(), self.roots(), |value| known.contains_key(&value))
+        nest.program().reached(self.roots(), |value| known.contains_key(&value))
     }
-}
-
-/// `roots` and all that they are computed from, in order, not looking behind a value that `stops`.
-pub(super) fn reached(
-    program: &Program,
-    roots: impl IntoIterator<Item = Value>,
-    stops: impl Fn(Value) -> bool,
-) -> Vec<Value> {
-    let mut is_reached = vec![false; program.instructions().len()];
-    roots.into_iter().for_each(|root| is_reached[root] = true);
-    for (value, instruction) in program.instructions().iter().enumerate().rev() {
-        if is_reached[value] && !stops(value) {
-            instruction.operands().for_each(|operand| is_reached[operand] = true);
-        }
-    }
-    (0..is_reached.len()).filter(|&value| is_reached[value]).collect()
 }
 
 /// The evaluation of several packs by one thread, which loads them all before it uses any.
@@ -227,7 +211,11 @@ impl Writer<'_> {
         let (tensor, access) = (format!("output{output}"), &self.nest.outputs()[output]);
         let (exists, offset) = self.row(&tensor, access.rows, row);
         let lane = self.lane_offset(&tensor, &access.strides, lanes);
-        format!("if ({exists}) {address}[(Offset)({offset}{lane})] = v{value};")
+        let element = format!("{address}[(Offset)({offset}{lane})]");
+        match access.rows.is_some_and(|rows| rows.keeps_greatest) {
+            true => format!("if ({exists}) atomicMax(&{element}, v{value});"),
+            false => format!("if ({exists}) {element} = v{value};"),
+        }
     }
 
     /// Whether the value `row` is a row of an indexed tensor, and that row's offset.

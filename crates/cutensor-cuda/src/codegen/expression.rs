@@ -66,6 +66,7 @@ pub(super) fn unary(operator: UnaryOp, dtype: DType, x: &str) -> String {
 pub(super) fn binary(operator: BinaryOp, dtype: DType, x: &str, y: &str) -> String {
     use BinaryOp::*;
     let (name, kind, unsigned) = (operator.name(), value_type(dtype), wrapping_type(dtype));
+    let bits = 8 * dtype.size();
     let infix = |symbol: &str| format!("{x} {symbol} {y}");
     let wrapping = |symbol: &str| format!("({kind})(({unsigned}){x} {symbol} ({unsigned}){y})");
     match operator {
@@ -78,6 +79,15 @@ pub(super) fn binary(operator: BinaryOp, dtype: DType, x: &str, y: &str) -> Stri
         GreaterEqual => infix(">="),
         And | Mul | Min if dtype == DType::Bool => infix("&&"),
         Or | Add | Max if dtype == DType::Bool => infix("||"),
+        BitAnd => wrapping("&"),
+        BitOr => wrapping("|"),
+        BitXor => wrapping("^"),
+        // C leaves other counts undefined.
+        ShiftLeft => format!("({unsigned}){y} < {bits} ? {} : ({kind})0", wrapping("<<")),
+        ShiftRight if dtype.is_signed_integer() => {
+            format!("({kind})({x} >> (({unsigned}){y} < {bits} ? {y} : {bits} - 1))")
+        }
+        ShiftRight => format!("({kind})({y} < {bits} ? {x} >> {y} : 0)"),
         Add if dtype.is_integer() => wrapping("+"),
         Sub if dtype.is_integer() => wrapping("-"),
         Mul if dtype.is_integer() => wrapping("*"),

@@ -95,6 +95,52 @@ impl<'a> Writer<'a> {
         self.arguments.fixed("Index", name, self.index_bytes(), &[value as u64])
     }
 
+    /// The live length of `axis`, if it is bounded, as a variable that this defines.
+    pub fn live_length(&mut self, axis: usize) -> Option<String> {
+        let bounds: Vec<_> =
+            self.nest.bounds().iter().filter(|it| it.mode as usize == axis).collect();
+        bounds.first()?;
+        let (name, extent) =
+            (format!("live{axis}"), self.size(&format!("extent{axis}"), self.nest.extents()[axis]));
+        emit!(self, "Index {name} = {extent};");
+        for bound in bounds {
+            let (input, value) = (bound.input, format!("bound{}", bound.input));
+            let offset =
+                self.arguments.fixed("i64", &format!("offset{input}"), 8, &[bound.offset as u64]);
+            emit!(self, "const i64 {value} = {};", self.load(input));
+            emit!(
+                self,
+                "if ({value} >= 0 && {value} < (i64){name} - {offset}) {name} = max({value} + {offset}, (i64)0);"
+            );
+        }
+        Some(name)
+    }
+
+    /// As many of the packs of `axes` as can have a live point, if the outermost is bounded; else all.
+    pub fn live_packs(&mut self, name: &str, axes: &[usize], lanes: Lanes) -> String {
+        let all = self.size(name, lanes.packs(self.nest, axes));
+        let Some((live, (&axis, inner))) =
+            axes.first().and_then(|&it| self.live_length(it)).zip(axes.split_first())
+        else {
+            return all;
+        };
+        let (width, name) = (lanes.width, format!("live_{name}"));
+        let packs = if lanes.cut == Cut::Flat {
+            let points =
+                self.size("inner_points", self.nest.kept_size() / self.nest.extents()[axis]);
+            format!("({live} * {points} + {}) / {width}", width - 1)
+        } else {
+            // A short head may push the last live point into one pack more.
+            let (width, packs) = (
+                lanes.width_along(axis),
+                self.size(&format!("{name}_each"), lanes.packs(self.nest, inner)),
+            );
+            format!("({live} + {}) / {width} * {packs}", 2 * (width - 1))
+        };
+        emit!(self, "const Index {name} = min({packs}, {all});");
+        name
+    }
+
     /// An argument by which `peel` divides.
     pub fn divisor(&mut self, name: &str, value: usize) -> String {
         let bytes = self.index_bytes();

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use cutensor_core::nest::Product;
 use cutensor_core::operation::Form;
 use cutensor_core::work::Work;
 use cutensor_core::{Algorithm, ComputeType, DType, Engine, OperationDescriptor, PlanOptions};
@@ -13,6 +14,10 @@ use crate::codegen::{self, Kernels, Variation};
 
 /// A sum this long, into fewer elements than it has terms, needs split-K to fill a GPU.
 const LONG_SUM: usize = 8192;
+
+/// With no more rows than this, a kernel that decodes a factor for each of them beats writing it out,
+/// which moves five to nine bytes for each 8-bit code. It is an estimate.
+const FEW_ROWS: usize = 8;
 
 /// How many of a library's best-ranked kernels tuning times.
 const RANKS: u32 = 4;
@@ -34,6 +39,8 @@ pub(crate) enum Method {
     },
     /// Copies around a product on this engine.
     Packed(Engine),
+    /// A product that is no plain pair, as copies, a plain pair and its epilogue.
+    Split,
     Kernel(Option<Variation>),
 }
 
@@ -78,6 +85,18 @@ impl Alternative {
             Self { method: Method::Cutensor(setting), why }
         });
         let (cublaslt, kernel) = (usual(Method::Cublaslt { rank: 0 }), usual(Method::Kernel(None)));
+        if only.is_none()
+            && options.engine() != Some(Engine::Nvrtc)
+            && let Some(product) = Product::of(work.nest()).filter(|it| has_programs(work, it))
+        {
+            let (split, why) =
+                (usual(Method::Split), "with so few rows, a copy would cost more than the product");
+            return match product.sides().into_iter().min() {
+                _ if options.engine().is_some() => vec![split],
+                Some(..=FEW_ROWS) => vec![Self { why, ..kernel }, split],
+                _ => vec![split, kernel],
+            };
+        }
         let operation = match (only.or(options.engine()), work.descriptor()) {
             (Some(Engine::Cutensor), _) => return cutensor.collect(),
             // Few contractions are matrices as they lie, so forcing this engine allows copies.
@@ -147,7 +166,7 @@ impl Alternative {
                     let variations = Kernels::variations(work, target, options.workspace_cap());
                     methods.extend(variations.into_iter().map(Some).map(Method::Kernel));
                 }
-                Method::Cutensor(_) | Method::Packed(_) => {}
+                Method::Cutensor(_) | Method::Packed(_) | Method::Split => {}
             }
         }
         methods.into_iter().map(|method| Self { method, why: "" }).collect()
@@ -163,6 +182,12 @@ impl Alternative {
     pub fn is_last_resort(&self) -> bool {
         self.method == Method::Cutensor(Setting::Unguarded)
     }
+}
+
+/// Whether `work` is a product that no library takes as it is. cuTENSOR has three factors in one call.
+fn has_programs(work: &Work, product: &Product<'_>) -> bool {
+    let has_codes = || work.nest().inputs().iter().any(|input| input.dtype().is_integer());
+    work.descriptor().is_none_or(|it| !is_pair(it) && product.dtype().is_float() && has_codes())
 }
 
 fn is_pair(operation: &OperationDescriptor) -> bool {
@@ -202,7 +227,7 @@ fn cutensor_trials(work: &Work) -> Vec<Setting> {
 
 /// The engines that can take the contraction after copies, best first.
 fn engines_after_copies(operation: &OperationDescriptor) -> &'static [Engine] {
-    match (gemm::narrow_type(operation), operation.compute_type()) {
+    match (gemm::packed_type(operation), operation.compute_type()) {
         (Some(DType::I8), _) => &[Engine::Cublaslt],
         // cuTENSOR would often need them widened, and would then have no tensor cores.
         (Some(_), _) => &[Engine::Cublaslt, Engine::Cutensor],
@@ -227,6 +252,7 @@ impl fmt::Display for Alternative {
             Method::Cublaslt { rank } => write!(f, "cuBLASLt, algorithm rank {rank}"),
             Method::Packed(Engine::Cutensor) => f.write_str("cuTENSOR after copies"),
             Method::Packed(_) => f.write_str("cuBLASLt after copies"),
+            Method::Split => f.write_str("a plain product between copies"),
             Method::Kernel(None) => f.write_str("a generated kernel"),
             Method::Kernel(Some(variation)) => write!(f, "a generated kernel, {variation}"),
         }

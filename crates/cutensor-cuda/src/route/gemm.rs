@@ -84,6 +84,16 @@ pub(super) fn narrow_type(operation: &OperationDescriptor) -> Option<DType> {
     (is_listed && is_plain && b.tensor().dtype() == dtype).then_some(dtype)
 }
 
+/// The narrow type to which copies may bring both factors: their own, or `BF16` where the caller allows
+/// that and one of them is no wider. Weights then stay where they are, and activations are rounded.
+pub(super) fn packed_type(operation: &OperationDescriptor) -> Option<DType> {
+    let factors = &operation.inputs()[..2];
+    let may_round = (operation.compute_type(), operation.arithmetic_type())
+        == (ComputeType::BF16, DType::F32)
+        && factors.iter().any(|factor| factor.tensor().dtype().size() <= DType::BF16.size());
+    narrow_type(operation).or(may_round.then_some(DType::BF16))
+}
+
 impl Gemm {
     pub(crate) fn new(
         work: &Work,

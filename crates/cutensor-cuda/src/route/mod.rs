@@ -10,6 +10,7 @@ mod gemm;
 mod packed;
 mod padded;
 mod sparse;
+mod split;
 pub(crate) mod tables;
 #[cfg(test)]
 mod tests;
@@ -76,6 +77,11 @@ impl Alternative {
             Method::Packed(engine) => {
                 let steps = packed::steps(work, engine, target, options, basis);
                 return steps.map(Offer::Steps).map_err(refused);
+            }
+            Method::Split => {
+                return split::steps(work, target, options, basis)
+                    .map(Offer::Steps)
+                    .map_err(refused);
             }
             Method::Kernel(None) => Route::Kernels(Kernels::new(work, target, cap)?),
             Method::Kernel(Some(variation)) => {

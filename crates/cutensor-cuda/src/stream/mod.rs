@@ -22,6 +22,7 @@ use cutensor_core::work::Work;
 use cutensor_core::{Error, ErrorKind, PlanOptions, Result};
 pub use queue::Queue;
 pub(crate) use release::Unfreed;
+pub use timer::wait_for;
 
 use crate::captures::Capturing;
 use crate::error::DriverCall;

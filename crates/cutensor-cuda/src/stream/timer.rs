@@ -1,7 +1,7 @@
 //! The time that a GPU takes over some work.
 
 use cudarc::driver::result;
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream};
 use cutensor_core::{Error, ErrorKind, Result};
 
 use super::Stream;
@@ -37,4 +37,16 @@ impl Stream {
         }
         Ok(f64::from(milliseconds) / 1e3)
     }
+}
+
+/// Returns when `stream` has finished its work.
+///
+/// # Safety
+/// The stream is alive, and its context is bound.
+///
+/// # Errors
+/// If the GPU reports a failure.
+pub unsafe fn wait_for(stream: CUstream) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe { result::stream::synchronize(stream) }.named("cuStreamSynchronize")
 }

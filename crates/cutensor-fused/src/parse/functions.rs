@@ -186,6 +186,7 @@ pub(super) enum Precedence {
     BitOr,
     BitXor,
     BitAnd,
+    Shift,
     Sum,
     Product,
     Sign,
@@ -214,9 +215,11 @@ impl Infix {
             "<=" => comparison(BinaryOp::LessEqual),
             ">" => comparison(BinaryOp::Greater),
             ">=" => comparison(BinaryOp::GreaterEqual),
-            "|" => (binary(BinaryOp::Or), BitOr, BitXor),
+            "|" => (binary(BinaryOp::BitOr), BitOr, BitXor),
             "^" => (Function::Xor, BitXor, BitAnd),
-            "&" => (binary(BinaryOp::And), BitAnd, Sum),
+            "&" => (binary(BinaryOp::BitAnd), BitAnd, Shift),
+            "<<" => (binary(BinaryOp::ShiftLeft), Shift, Sum),
+            ">>" => (binary(BinaryOp::ShiftRight), Shift, Sum),
             "+" => (binary(BinaryOp::Add), Sum, Product),
             "-" => (binary(BinaryOp::Sub), Sum, Product),
             "*" => (binary(BinaryOp::Mul), Product, Sign),
@@ -230,16 +233,26 @@ impl Infix {
     }
 }
 
-/// On other types Python's logical symbols work on bits or pick an operand, which no step does.
-pub(super) fn check_logical(symbol: &str, operands: &[Value<'_>]) -> Result<(), String> {
+/// Refuses the uses of Python's logical symbols that are more often slips than meant: `x ^ 2`, and
+/// `a > 0 & b > 0`, where `&` is `in_comparison`. `and` and `or` on numbers would pick an operand.
+pub(super) fn check_logical(
+    symbol: &str,
+    operands: &[Value<'_>],
+    in_comparison: bool,
+) -> Result<(), String> {
+    let mut dtypes = operands.iter().map(|operand| operand.dtype());
+    let has_bits = dtypes.clone().all(|dtype| BinaryOp::BitAnd.supports(dtype));
     let advice = match symbol {
+        "^" if has_bits => "write `**` for a power, or `bitwise_xor(a, b)`",
         "^" => "write `**` for a power",
+        "&" | "|" if has_bits && !in_comparison => return Ok(()),
+        "&" | "|" if has_bits => "add parentheses, as in `(a > 0) & (b > 0)` or `a > (b & 1)`",
         "&" | "|" => "put comparisons in parentheses, as in `(a > 0) & (b > 0)`",
         "and" | "or" | "~" => "compare first, as in `(a != 0)`",
         _ => return Ok(()),
     };
-    match operands.iter().find(|operand| operand.dtype() != DType::Bool) {
-        Some(other) => Err(format!("`{symbol}` takes bool, not {}; {advice}", other.dtype())),
+    match dtypes.find(|&dtype| dtype != DType::Bool) {
+        Some(other) => Err(format!("`{symbol}` takes bool, not {other}; {advice}")),
         None => Ok(()),
     }
 }

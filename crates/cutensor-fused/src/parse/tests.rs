@@ -40,6 +40,8 @@ fn precedence_is_pythons() {
         ("a + b > c * a", "(a + b) > (c * a)"),
         ("a < b <= c", "(a < b) & (b <= c)"),
         ("p | q & ~p", "p | (q & (~p))"),
+        ("u >> u + 1 & 15 | u << 2", "bitwise_or(bitwise_and(right_shift(u, u + 1), 15), u << 2)"),
+        ("i & 1 == 0", "(i & 1) == 0"),
         ("not a > b or p and q", "(~(a > b)) | (p & q)"),
         ("a if p else b if q else c", "where(p, a, where(q, b, c))"),
     ] {

@@ -160,9 +160,15 @@ impl<'b> Typer<'b> {
     }
 
     pub(super) fn binary(self, operator: BinaryOp, left: Value<'b>, right: Value<'b>) -> Value<'b> {
-        use BinaryOp::{Add, And, Div, FloorDiv, LogAddExp, Mul, Or, Pow, Sub};
+        use BinaryOp::{Add, And, BitAnd, BitOr, Div, FloorDiv, LogAddExp, Mul, Or, Pow};
+        use BinaryOp::{ShiftLeft, ShiftRight, Sub};
         let is_typed = left.is_typed() || right.is_typed();
         let common = common_type(left, right);
+        let operator = match operator {
+            BitAnd if common == DType::Bool => And,
+            BitOr if common == DType::Bool => Or,
+            other => other,
+        };
         let is_exact = Kind::of(common) < Kind::Real;
         let has_negative_exponent = matches!(right, Value::Literal(Number::Integer(..0)));
         let dtype = match operator {
@@ -174,8 +180,14 @@ impl<'b> Typer<'b> {
             }
             LogAddExp if is_typed => inexact(common),
             LogAddExp => common.promote(DType::F64),
-            Pow | FloorDiv if common == DType::Bool && is_typed => DType::I8,
-            Add | Sub | Mul | Pow | FloorDiv if common == DType::Bool && !is_typed => DType::I64,
+            Pow | FloorDiv | ShiftLeft | ShiftRight if common == DType::Bool && is_typed => {
+                DType::I8
+            }
+            Add | Sub | Mul | Pow | FloorDiv | ShiftLeft | ShiftRight
+                if common == DType::Bool && !is_typed =>
+            {
+                DType::I64
+            }
             _ => common,
         };
         if let Some((left, right)) = left.literal().zip(right.literal())

@@ -21,6 +21,7 @@ impl Arrangement {
     pub(super) fn find(
         &mut self,
         tensors: &Tensors,
+        bound: &[Option<TensorView<'_>>],
         inputs: &[(&str, TensorView<'_>)],
         outputs: &[(&str, TensorViewMut<'_>)],
         parameters: &[(&str, i64)],
@@ -34,6 +35,11 @@ impl Arrangement {
             order.resize(ids.len(), None);
         }
         given_order.clear();
+        // Giving one of these as well counts as giving it twice.
+        input_order
+            .iter_mut()
+            .zip(bound)
+            .for_each(|(claim, view)| *claim = view.as_ref().map(|_| usize::MAX));
         let what = |entry: &Entry| match entry.role {
             Role::Input => "input",
             Role::Parameter => "parameter",
@@ -83,9 +89,9 @@ impl Arrangement {
         }
     }
 
-    /// For each input of the plan, its position among the run's inputs or parameters.
-    pub(super) fn sources(&self) -> impl Iterator<Item = usize> {
-        self.input_order.iter().flatten().copied()
+    /// The position of an input of the plan among the run's inputs or parameters.
+    pub(super) fn source(&self, input: usize) -> usize {
+        self.input_order[input].expect("every input has been found")
     }
 
     /// Moves `outputs` from the order that they were given in to the plan's.

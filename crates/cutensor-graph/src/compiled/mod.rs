@@ -2,6 +2,7 @@
 
 mod arguments;
 mod parameter;
+mod weights;
 
 use std::cell::Cell;
 use std::fmt;
@@ -12,7 +13,9 @@ use cutensor::{
 use cutensor_core::lowering::{Arena, Lowering};
 
 use self::arguments::Arrangement;
-use self::parameter::{Parameter, parameters};
+use self::parameter::Parameters;
+pub use self::weights::{BoundGraph, Weights};
+use crate::lower::BlockSize;
 use crate::{CompileOptions, Graph, Pass, lower};
 
 /// The memory for a compiled graph's intermediates, each rounded up to 256 bytes.
@@ -41,10 +44,14 @@ impl Graph {
     /// size of its loops overflows. The intermediates are allocated by the first run.
     pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<CompiledGraph> {
         let graph = self.optimised(options)?;
-        let lowered = Lowered::new(&graph, options);
+        let lowered = Lowered::new(
+            &graph,
+            options,
+            if device.is_cuda() { BlockSize::GPU } else { BlockSize::CPU },
+        );
         let replay = device.plan_with(&lowered, &options.plan)?.replay();
         let arena = lowered.arena.get();
-        let parameters = parameters(&graph, device)?;
+        let parameters = Parameters::new(self, &graph, device)?;
         let replays = !options.launches_singly;
         let (arrangement, spare) = Default::default();
         Ok(CompiledGraph { graph, replay, replays, arena, parameters, arrangement, spare })
@@ -57,26 +64,49 @@ impl Graph {
     #[cfg(feature = "cuda")]
     pub fn explain_for_cuda(&self, options: &CompileOptions) -> Result<Explanation> {
         let graph = self.optimised(options)?;
-        cutensor::explain_for_cuda(&Lowered::new(&graph, options), &options.plan)
+        cutensor::explain_for_cuda(&Lowered::new(&graph, options, BlockSize::GPU), &options.plan)
     }
 }
 
 /// A graph as a device plans it. It is private because a bare plan would not check rows.
 struct Lowered<'a> {
     graph: &'a Graph,
+    block_size: Option<BlockSize>,
     shares_buffers: bool,
     arena: Cell<ArenaSize>,
 }
 
 impl<'a> Lowered<'a> {
-    fn new(graph: &'a Graph, options: &CompileOptions) -> Self {
-        Self { graph, shares_buffers: options.runs(Pass::ShareBuffers), arena: Cell::default() }
+    fn new(graph: &'a Graph, options: &CompileOptions, block_size: BlockSize) -> Self {
+        let block_size = options.runs(Pass::BlockRows).then_some(block_size);
+        Self {
+            graph,
+            block_size,
+            shares_buffers: options.runs(Pass::ShareBuffers),
+            arena: Cell::default(),
+        }
     }
 }
 
 impl Lower for Lowered<'_> {
     fn lower(&self, options: &PlanOptions) -> Result<Lowering> {
-        let lowering = lower::lower(self.graph, options, self.shares_buffers)?;
+        let lower = |block_size| {
+            let lowering = lower::lower(self.graph, options, block_size, self.shares_buffers)?;
+            Ok((ArenaSize::of(&lowering), lowering))
+        };
+        let mut best = lower(self.block_size)?;
+        // Blocks keep both ends of their chain alive at once, which can take more than they save.
+        if self.block_size.is_some() && options.workspace_cap().is_some() {
+            let whole: Result<_> = lower(None);
+            best = whole.ok().filter(|whole| whole.0.bytes < best.0.bytes).unwrap_or(best);
+        }
+        self.arena.set(best.0);
+        Ok(best.1)
+    }
+}
+
+impl ArenaSize {
+    fn of(lowering: &Lowering) -> Self {
         let steps = &lowering.candidates()[0].steps;
         // The intermediates of a compound step follow the graph's own.
         let compounds = steps.iter().filter_map(|step| step.work.lowering());
@@ -84,8 +114,7 @@ impl Lower for Lowered<'_> {
         let arena = Arena::new(steps);
         let [bytes, peak_live_bytes] = [arena.bytes(), arena.peak_live_bytes()]
             .map(|bytes| bytes.saturating_add(inner.unwrap_or(0)));
-        self.arena.set(ArenaSize { bytes, peak_live_bytes });
-        Ok(lowering)
+        Self { bytes, peak_live_bytes }
     }
 }
 
@@ -94,7 +123,8 @@ impl Lower for Lowered<'_> {
 ///
 /// On a GPU the first run launches each step, and the second with the same addresses captures them.
 /// From then on a run is one graph launch, after a 4-byte write for each parameter that changed; it
-/// does not allocate, compile or wait. Other addresses start over.
+/// does not allocate, compile or wait. Other addresses start over. On the CPU, a run allocates when a
+/// [bound](Graph::bound) has changed, since its steps are planned again.
 ///
 /// ```
 /// use cutensor_graph::{DType, Device, Graph, Row, Tensor};
@@ -164,11 +194,17 @@ pub struct CompiledGraph {
     replay: Replay,
     replays: bool,
     arena: ArenaSize,
-    /// One entry for each input of the plan.
-    parameters: Vec<Option<Parameter>>,
+    parameters: Parameters,
     arrangement: Arrangement,
     spare: Spare,
 }
+
+/// The inputs, outputs and parameters of a run.
+type Given<'call, 'name, 'output> = (
+    &'call [(&'call str, TensorView<'call>)],
+    &'call mut [(&'name str, TensorViewMut<'output>)],
+    &'call [(&'call str, i64)],
+);
 
 /// Lists that are empty between runs, and kept for their memory.
 #[derive(Default)]
@@ -183,7 +219,8 @@ impl CompiledGraph {
     ///
     /// # Errors
     /// [`Invalid`](crate::ErrorKind::Invalid), with nothing written, if a name is unknown, repeated
-    /// or missing, a layout differs from the graph's, or a parameter names a row out of range.
+    /// or missing, a layout differs from the graph's, or a parameter is out of range for a row or a
+    /// [bound](Graph::bound).
     /// Otherwise as [`Plan::execute`](cutensor::Plan::execute).
     pub fn run(
         &mut self,
@@ -191,27 +228,67 @@ impl CompiledGraph {
         outputs: &mut [(&str, TensorViewMut<'_>)],
         parameters: &[(&str, i64)],
     ) -> Result<()> {
-        self.arrangement.find(&self.graph.tensors, inputs, outputs, parameters)?;
-        for (parameter, given) in self.parameters.iter().zip(self.arrangement.sources()) {
-            parameter.as_ref().map_or(Ok(()), |parameter| parameter.check(parameters[given]))?;
+        self.launch(&[], (inputs, outputs, parameters), Self::execute)
+    }
+
+    /// As [`run`](Self::run), but waits for each step, and gives the [explanation](Self::explain) with
+    /// their [times](cutensor::StepExplanation::seconds). On a GPU each includes a launch and a wait,
+    /// which a replay does not pay; and a first run may compile.
+    ///
+    /// # Errors
+    /// As [`run`](Self::run).
+    pub fn profile(
+        &mut self,
+        inputs: &[(&str, TensorView<'_>)],
+        outputs: &mut [(&str, TensorViewMut<'_>)],
+        parameters: &[(&str, i64)],
+    ) -> Result<Explanation> {
+        self.launch(&[], (inputs, outputs, parameters), Self::time)
+    }
+
+    fn execute(
+        replay: &mut Replay,
+        replays: bool,
+        inputs: &[Input<'_>],
+        outputs: &mut [TensorViewMut<'_>],
+    ) -> Result<()> {
+        match replays {
+            true => replay.execute(inputs, outputs, &[]),
+            false => replay.plan().execute(inputs, outputs, &[]),
         }
-        for (parameter, given) in self.parameters.iter_mut().zip(self.arrangement.sources()) {
-            parameter.as_mut().map_or(Ok(()), |parameter| parameter.set(parameters[given].1))?;
-        }
+    }
+
+    fn time(
+        replay: &mut Replay,
+        _: bool,
+        inputs: &[Input<'_>],
+        outputs: &mut [TensorViewMut<'_>],
+    ) -> Result<Explanation> {
+        replay.plan().profile(inputs, outputs)
+    }
+
+    /// Checks and arranges the arguments for `manner`. `bound` has those inputs of the plan that are not given.
+    fn launch<T>(
+        &mut self,
+        bound: &[Option<TensorView<'_>>],
+        (inputs, outputs, parameters): Given<'_, '_, '_>,
+        manner: fn(&mut Replay, bool, &[Input<'_>], &mut [TensorViewMut<'_>]) -> Result<T>,
+    ) -> Result<T> {
+        self.arrangement.find(&self.graph.tensors, bound, inputs, outputs, parameters)?;
+        self.parameters.set(&|input| parameters[self.arrangement.source(input)])?;
 
         let mut plan_inputs = recycle(std::mem::take(&mut self.spare.inputs));
-        let sources = self.parameters.iter().zip(self.arrangement.sources());
-        plan_inputs.extend(sources.map(|(parameter, given)| match parameter {
-            Some(parameter) => Input::from(&parameter.tensor),
-            None => Input::View(inputs[given].1.clone()),
+        plan_inputs.extend((0..self.graph.tensors.read_only.len()).map(|input| {
+            match (self.parameters.tensor(input), bound.get(input)) {
+                (Some(tensor), _) => Input::from(tensor),
+                (None, Some(Some(view))) => Input::View(view.clone()),
+                (None, _) => Input::View(inputs[self.arrangement.source(input)].1.clone()),
+            }
         }));
         let mut plan_outputs = recycle(std::mem::take(&mut self.spare.outputs));
         plan_outputs.extend(outputs.iter_mut().map(|(_, view)| view.view_mut()));
         self.arrangement.sort_outputs(&mut plan_outputs);
-        let outcome = match self.replays {
-            true => self.replay.execute(&plan_inputs, &mut plan_outputs, &[]),
-            false => self.replay.plan().execute(&plan_inputs, &mut plan_outputs, &[]),
-        };
+        let outcome = manner(&mut self.replay, self.replays, &plan_inputs, &mut plan_outputs);
         (self.spare.inputs, self.spare.outputs) = (recycle(plan_inputs), recycle(plan_outputs));
         outcome
     }
@@ -221,7 +298,7 @@ impl CompiledGraph {
         &self.graph
     }
 
-    /// Each step, with its engine and the reason for it.
+    /// Each step, with its ops and tensors, its engine and the reason for that.
     pub fn explain(&self) -> Explanation {
         self.replay.plan().explain()
     }

@@ -1,38 +1,98 @@
 //! The integers that a run gives, in the device's memory.
 
+use std::collections::HashMap;
+
 use cutensor::{DType, Device, Result, Tensor};
+use cutensor_core::lowering::Buffer;
 
 use crate::mistake::{Mistake, blame};
-use crate::node::Node;
-use crate::tensors::Role;
-use crate::{Dst, Graph, Op};
+use crate::space::Space;
+use crate::tensors::{Role, TensorId};
+use crate::{Access, Dst, Graph, Op, Sym, View};
 
-pub(super) struct Parameter {
-    /// The two halves of the value in the device's memory, where they are known.
-    words: [Option<u32>; 2],
-    pub(super) tensor: Tensor,
-    /// Of the ops that land in its rows, the one that leaves it the least room.
-    limit: Option<RowLimit>,
+pub(super) struct Parameters {
+    /// One entry for each input of the plan.
+    values: Vec<Option<Parameter>>,
+    bounds: Vec<BoundLimit>,
+    rows: Vec<RowLimit>,
 }
 
+struct Parameter {
+    /// The two halves of the value in the device's memory, where they are known.
+    words: [Option<u32>; 2],
+    tensor: Tensor,
+}
+
+/// The shortest axis that a parameter bounds.
+struct BoundLimit {
+    input: usize,
+    name: String,
+    axis: usize,
+    extent: usize,
+}
+
+/// Of the ops that land in a parameter's rows, one that leaves it the least room.
 struct RowLimit {
+    input: usize,
     op: Op,
     count: usize,
+    /// The parameter that bounds the count.
+    live_count: Option<usize>,
     rows: usize,
 }
 
-impl Parameter {
-    pub(super) fn check(&self, (name, value): (&str, i64)) -> Result<()> {
-        let Some(&RowLimit { ref op, count, rows }) = self.limit.as_ref() else { return Ok(()) };
-        if usize::try_from(value).is_ok_and(|row| row <= rows - count) {
-            return Ok(());
-        }
-        let table = op.dst.tensor().unwrap_or_default().into();
-        let range = Mistake::RowRange { count, row: value.into(), name: table, rows };
-        Err(blame(op)(Mistake::ParameterRange(name.into(), Box::new(range)).into()))
+impl Parameters {
+    /// `optimised` is what runs of `graph`.
+    pub(super) fn new(graph: &Graph, optimised: &Graph, device: &Device) -> Result<Self> {
+        let tensors = &optimised.tensors;
+        let value = |&id: &TensorId| {
+            let tensor = (tensors[id].role == Role::Parameter)
+                .then(|| Tensor::zeros(device, &[], DType::I64));
+            Ok(tensor.transpose()?.map(|tensor| Parameter { words: [Some(0); 2], tensor }))
+        };
+        let values = tensors.read_only.iter().map(value).collect::<Result<_>>()?;
+        Ok(Self { values, bounds: bound_limits(graph)?, rows: row_limits(optimised)? })
     }
 
-    pub(super) fn set(&mut self, value: i64) -> Result<()> {
+    pub(super) fn tensor(&self, input: usize) -> Option<&Tensor> {
+        self.values[input].as_ref().map(|parameter| &parameter.tensor)
+    }
+
+    /// Checks every value, and only then writes any. `given` has the name and value for an input of the plan.
+    pub(super) fn set<'a>(&mut self, given: &dyn Fn(usize) -> (&'a str, i64)) -> Result<()> {
+        for &BoundLimit { input, ref name, axis, extent } in &self.bounds {
+            let (parameter, value) = given(input);
+            if !usize::try_from(value).is_ok_and(|length| (1..=extent).contains(&length)) {
+                return Err(Mistake::BoundRange {
+                    parameter: parameter.into(),
+                    value,
+                    name: name.clone(),
+                    axis,
+                    extent,
+                }
+                .into());
+            }
+        }
+        for &RowLimit { input, ref op, count, live_count, rows } in &self.rows {
+            let ((name, value), count) =
+                (given(input), live_count.map_or(count, |it| given(it).1 as usize));
+            if !usize::try_from(value).is_ok_and(|row| row <= rows - count) {
+                let table = op.dst.tensor().unwrap_or_default().into();
+                let range = Mistake::RowRange { count, row: value.into(), name: table, rows };
+                return Err(blame(op)(
+                    Mistake::ParameterRange(name.into(), Box::new(range)).into(),
+                ));
+            }
+        }
+        let mut parameters = self.values.iter_mut().enumerate();
+        parameters.try_for_each(|(input, parameter)| {
+            parameter.as_mut().map_or(Ok(()), |it| it.set(given(input).1))
+        })
+    }
+}
+
+impl Parameter {
+    fn set(&mut self, value: i64) -> Result<()> {
         let bytes = value.to_ne_bytes();
         for (index, (known, &bytes)) in self.words.iter_mut().zip(bytes.as_chunks().0).enumerate() {
             let word = u32::from_ne_bytes(bytes);
@@ -46,27 +106,72 @@ impl Parameter {
     }
 }
 
-/// For each input of the plan, its parameter if it is one.
-pub(super) fn parameters(graph: &Graph, device: &Device) -> Result<Vec<Option<Parameter>>> {
-    let tensors = &graph.tensors;
-    let mut limits: Vec<Option<RowLimit>> = (0..tensors.len()).map(|_| None).collect();
-    for op in graph.ops().iter().flat_map(Op::parts) {
-        let (&[parameter], Dst::Rows { table, axis, .. }) = (op.row_params().as_slice(), &op.dst)
-        else {
-            continue;
+/// The position of a parameter among the inputs of the plan.
+fn input_of(graph: &Graph, id: TensorId) -> usize {
+    let Buffer::Input(input) = graph.tensors[id].slot.buffer() else {
+        unreachable!("a parameter is an input")
+    };
+    input
+}
+
+/// They come from the graph as it was written, so that no pass changes which runs are refused.
+fn bound_limits(graph: &Graph) -> Result<Vec<BoundLimit>> {
+    let mut limits: Vec<BoundLimit> = Vec::new();
+    let mut add = |name: &String, axis: usize, extent: usize, parameter: &str| {
+        let limit = BoundLimit {
+            input: input_of(graph, graph.tensors.id(parameter)),
+            name: name.clone(),
+            axis,
+            extent,
         };
-        let landing = Node::new(op, tensors)?.landing.expect("the op lands in rows");
-        let (count, rows) = (landing.extents[*axis], graph.descriptor(table)?.extents()[*axis]);
-        let limit = &mut limits[tensors.id(parameter)];
-        if limit.as_ref().is_none_or(|limit| rows - count < limit.rows - limit.count) {
-            *limit = Some(RowLimit { op: op.clone(), count, rows });
+        match limits.iter_mut().find(|known| known.input == limit.input) {
+            Some(known) if known.extent <= extent => {}
+            Some(known) => *known = limit,
+            None => limits.push(limit),
+        }
+    };
+    for op in graph.ops().iter().flat_map(Op::parts) {
+        for (name, access) in op.operands() {
+            if let Access::Strided(window) = access {
+                window.bounds.iter().for_each(|(axis, parameter)| {
+                    add(name, *axis, window.extents[*axis], parameter)
+                });
+            }
+        }
+        if let Sym::View(View::Bound { axis, parameter }) = &op.sym {
+            add(&op.ins[0], *axis, graph.descriptor(&op.out)?.extents()[*axis], parameter);
         }
     }
-    let mut parameter = |id: usize| -> Result<Parameter> {
-        let tensor = Tensor::zeros(device, &[], DType::I64)?;
-        Ok(Parameter { words: [Some(0); 2], tensor, limit: limits[id].take() })
-    };
-    (tensors.read_only.iter())
-        .map(|&id| (tensors[id].role == Role::Parameter).then(|| parameter(id)).transpose())
-        .collect()
+    Ok(limits)
+}
+
+fn row_limits(graph: &Graph) -> Result<Vec<RowLimit>> {
+    let (mut limits, mut known) = (Vec::<RowLimit>::new(), HashMap::new());
+    for op in graph.ops().iter().flat_map(Op::parts) {
+        let (Some(parameter), Dst::Rows { table, axis, .. }) = (op.dst.parameter(), &op.dst) else {
+            continue;
+        };
+        let (result, table) =
+            (Space::of(op, &graph.tensors)?.results.remove(0), graph.descriptor(table)?);
+        let has_rows = result.tensor.rank() == table.rank();
+        let (count, rows) =
+            (if has_rows { result.tensor.extents()[*axis] } else { 1 }, table.extents()[*axis]);
+        let live_count = result
+            .bounds
+            .iter()
+            .find(|it| has_rows && it.0 == *axis)
+            .map(|it| input_of(graph, it.1));
+        let input = input_of(graph, graph.tensors.id(parameter));
+        let room =
+            |rows: usize, count: usize| if live_count.is_some() { rows } else { rows - count };
+        let limit = || RowLimit { input, op: op.clone(), count, live_count, rows };
+        match *known.entry((input, live_count)).or_insert(limits.len()) {
+            new if new == limits.len() => limits.push(limit()),
+            at if room(rows, count) < room(limits[at].rows, limits[at].count) => {
+                limits[at] = limit()
+            }
+            _ => {}
+        }
+    }
+    Ok(limits)
 }

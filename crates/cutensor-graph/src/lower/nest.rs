@@ -1,39 +1,16 @@
 //! An op, fused or not, as one loop nest.
 
-use cutensor::{Mode, Result};
-use cutensor_core::lowering::{Slot, Step};
-use cutensor_core::nest::{NestOperand, NestSpec};
-use cutensor_core::program::{Instruction, Program, ProgramBuilder, Store, Value};
-use cutensor_core::work::Work;
+use cutensor::Result;
+use cutensor_core::program::{Instruction, Store, Value};
 
-use super::Lowerer;
+use super::draft::builder;
 use super::scalar::Emitter;
+use super::{Draft, Formula, Labelled, Lowerer};
 use crate::Op;
 use crate::mistake::Mistake;
 use crate::node::{Operand, RowChoice, overlap};
 use crate::region::{Part, Region, writer};
-
-/// A tensor of a nest.
-#[derive(Clone, PartialEq)]
-struct Labelled {
-    slot: Slot,
-    /// If there is one fewer than the slot has axes, its first axis is indexed.
-    modes: Vec<Mode>,
-}
-
-impl Labelled {
-    fn is_indexed(&self) -> bool {
-        self.modes.len() < self.slot.tensor().rank()
-    }
-
-    fn operand(&self) -> Result<NestOperand> {
-        let tensor = self.slot.tensor().clone();
-        match self.is_indexed() {
-            true => NestOperand::indexed(tensor, 0, &self.modes),
-            false => NestOperand::new(tensor, &self.modes),
-        }
-    }
-}
+use crate::tensors::TensorId;
 
 /// A result that reaches memory.
 struct Output {
@@ -57,56 +34,42 @@ impl Lowerer<'_> {
                 place: write.clone(),
             }));
         }
-        let mut step = self.step(op, parts, &region, &outputs)?;
+        let mut draft = self.draft_of(op, parts, &region, &outputs)?;
 
         let mut staged = Vec::new();
         for (index, output) in outputs.iter_mut().enumerate() {
-            let is_hazard = |(input, read): (usize, &Slot)| {
-                let is_in_place = || {
-                    read.byte_offset() == output.place.slot.byte_offset()
-                        && step.work.allows_in_place(input, index)
-                };
-                overlap(read, &output.place.slot) && !is_in_place()
-            };
-            if step.inputs.iter().enumerate().any(is_hazard) {
+            let place = &output.place.slot;
+            let mut needs_stage = output.place.rows.is_some() && !region.bounds.is_empty();
+            for (input, read) in
+                draft.inputs.iter().enumerate().filter(|(_, it)| overlap(&it.slot, place))
+            {
+                needs_stage |= read.slot.byte_offset() != place.byte_offset()
+                    || !region.bounds.is_empty()
+                    || !draft.work()?.allows_in_place(input, index);
+            }
+            if needs_stage {
                 let stand_in = self.stage(&output.place)?;
-                staged
-                    .push((stand_in.slot.clone(), std::mem::replace(&mut output.place, stand_in)));
+                staged.push((
+                    stand_in.clone(),
+                    std::mem::replace(&mut output.place, stand_in),
+                    parts[output.part],
+                ));
             }
         }
         if !staged.is_empty() {
-            step = self.step(op, parts, &region, &outputs)?;
+            draft = self.draft_of(op, parts, &region, &outputs)?;
         }
-        self.push_nest(step);
-        staged.iter().try_for_each(|(from, to)| self.copy(from, &to.slot, to.rows))
+        self.drafts.push(draft);
+        staged.iter().try_for_each(|(from, to, part)| self.copy(from, to, part.op, part.node))
     }
 
-    /// Copies `from` to `to`, or to the row of it that `rows` chooses.
-    pub(super) fn copy(&mut self, from: &Slot, to: &Slot, rows: Option<RowChoice>) -> Result<()> {
-        let modes: Vec<_> = (0..from.tensor().rank() as Mode).collect();
-        let mut inputs = vec![Labelled { slot: from.clone(), modes: modes.clone() }];
-        inputs.extend(self.parameter(rows));
-        let mut builder = builder(&inputs);
-        let value = builder.push(Instruction::Load(0))?;
-        let row = (inputs.len() > 1).then(|| builder.push(Instruction::Load(1))).transpose()?;
-        let program = builder.finish(vec![Store { output: 0, value, row }])?;
-        let outputs = vec![Labelled { slot: to.clone(), modes }];
-        self.push_nest(bind("Copy", program, inputs, outputs, vec![], vec![])?);
-        Ok(())
-    }
-
-    fn parameter(&self, rows: Option<RowChoice>) -> Option<Labelled> {
-        let Some(RowChoice::Parameter(id)) = rows else { return None };
-        Some(Labelled { slot: self.tensors[id].slot.clone(), modes: vec![] })
-    }
-
-    fn step(
+    fn draft_of(
         &self,
         op: &Op,
         parts: &[Part<'_>],
         region: &Region,
         outputs: &[Output],
-    ) -> Result<Step> {
+    ) -> Result<Draft> {
         let label = |part: usize, operand: &Operand| Labelled {
             slot: operand.slot.clone(),
             modes: region.modes(part, &operand.axes),
@@ -130,10 +93,16 @@ impl Lowerer<'_> {
             };
             sources.push(part.node.reads.iter().map(source).collect::<Vec<_>>());
         }
-        let row_inputs: Vec<_> = outputs
-            .iter()
-            .map(|output| self.parameter(output.place.rows).map(&mut input))
-            .collect();
+        let mut parameter =
+            |id: TensorId| input(Labelled { slot: self.tensors[id].slot.clone(), modes: vec![] });
+        let row_input = |output: &Output| match output.place.rows {
+            Some(RowChoice::Parameter(id)) => Some(parameter(id)),
+            _ => None,
+        };
+        let row_inputs: Vec<_> = outputs.iter().map(row_input).collect();
+        for (part, sources) in parts.iter().zip(&mut sources) {
+            sources.extend(part.node.row_bound.map(|id| Source::Input(parameter(id))));
+        }
 
         let mut emitter = Emitter { builder: builder(&inputs), counters: vec![] };
         let mut loads = Vec::with_capacity(inputs.len());
@@ -162,7 +131,15 @@ impl Lowerer<'_> {
             });
         let program = emitter.builder.finish(stores.collect())?;
         let outputs = outputs.iter().map(|output| label(output.part, &output.place)).collect();
-        bind(op.sym.name(), program, inputs, outputs, region.reduced.clone(), emitter.counters)
+        let formula = Formula::Program {
+            kind: op.sym.name(),
+            program,
+            counters: emitter.counters,
+            keeps_greatest: false,
+        };
+        let draft =
+            self.draft(formula, inputs, outputs, self.limits(region.bounds.iter().copied()));
+        Ok(Draft { reduced: region.reduced.clone(), ..draft })
     }
 }
 
@@ -171,30 +148,4 @@ enum Source {
     Input(usize),
     /// This part, and this one of its results.
     Result(usize, usize),
-}
-
-fn builder(inputs: &[Labelled]) -> ProgramBuilder {
-    let dtypes: Vec<_> = inputs.iter().map(|input| input.slot.tensor().dtype()).collect();
-    ProgramBuilder::new(&dtypes, &[])
-}
-
-fn bind(
-    kind: &'static str,
-    program: Program,
-    inputs: Vec<Labelled>,
-    outputs: Vec<Labelled>,
-    reduced: Vec<Mode>,
-    counters: Vec<Mode>,
-) -> Result<Step> {
-    let operands =
-        |tensors: &[Labelled]| tensors.iter().map(Labelled::operand).collect::<Result<_>>();
-    let spec = NestSpec {
-        program,
-        inputs: operands(&inputs)?,
-        outputs: operands(&outputs)?,
-        reduced,
-        counters,
-    };
-    let slots = |tensors: Vec<Labelled>| tensors.into_iter().map(|tensor| tensor.slot).collect();
-    Ok(Step::new(Work::program(kind, spec.build()?), slots(inputs), slots(outputs), vec![]))
 }

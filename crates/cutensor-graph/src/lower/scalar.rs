@@ -3,6 +3,7 @@
 use cutensor::{BinaryOp, DType, Mode, ReductionOp, Result, Scalar, UnaryOp};
 use cutensor_core::program::{Instruction, ProgramBuilder, Value};
 
+use super::einsum::widest_type;
 use crate::region::Part;
 use crate::space::Axis;
 use crate::{Sym, TensorOpSpec};
@@ -17,7 +18,8 @@ pub(super) struct Emitter {
 
 impl Emitter {
     /// Appends `part`, and gives its results. They are rounded to their types as if they were
-    /// stored, so that fusing changes no value. The table of a gather is the number of an input.
+    /// stored, so that fusing changes no value. The table of a gather is the number of an input,
+    /// and the bound of its rows follows its operands.
     pub(super) fn part(
         &mut self,
         part: Part<'_>,
@@ -32,15 +34,23 @@ impl Emitter {
                 return program.append_to(&mut self.builder, operands);
             }
             Sym::Quantize { .. } => return self.quantize(operands[0], reduces),
-            &Sym::Prim(TensorOpSpec::Einsum { alpha, beta, .. }) => {
-                self.einsum(operands, alpha, beta, arithmetic(dtype), reduces)?
+            Sym::Prim(TensorOpSpec::Einsum { .. } | TensorOpSpec::EinsumAs { .. }) => {
+                let (alpha, beta) = part.op.sym.einsum_factors().expect("it is an einsum");
+                self.einsum(operands, alpha, beta, arithmetic(widest_type(part.node)), reduces)?
             }
             &Sym::Prim(TensorOpSpec::Reduce { reduction, .. }) => {
                 let value = self.widen(operands[0])?;
                 self.reduce(reduction, value, reduces)?
             }
             Sym::Prim(TensorOpSpec::Gather { .. }) => {
-                let row = self.push(Instruction::Cast(DType::I64, operands[1]))?;
+                let mut row = self.push(Instruction::Cast(DType::I64, operands[1]))?;
+                if let Some(&live_rows) = operands.get(2) {
+                    let (is_live, none) = (
+                        self.binary(BinaryOp::Less, row, live_rows)?,
+                        self.constant(-1, DType::I64)?,
+                    );
+                    row = self.push(Instruction::Select(is_live, row, none))?;
+                }
                 self.push(Instruction::Gather { input: operands[0], row })?
             }
             Sym::Prim(TensorOpSpec::Iota { .. }) => match part.node.axes().next() {
@@ -52,7 +62,9 @@ impl Emitter {
             }
             Sym::Prim(TensorOpSpec::Argmax { .. }) => self.constant(0, DType::I64)?,
             Sym::View(_) => operands[0],
-            Sym::Fused { .. } => unreachable!("a part is never fused itself"),
+            Sym::Fused { .. } | Sym::Prim(TensorOpSpec::Scatter { .. }) => {
+                unreachable!("it is never a part")
+            }
         };
         Ok(vec![self.push(Instruction::Cast(dtype, result))?])
     }
@@ -87,14 +99,8 @@ impl Emitter {
 
     fn argmax(&mut self, operand: Value, mode: Mode) -> Result<Value> {
         let value = self.widen(operand)?;
-        let greatest = self.push(Instruction::Reduce(ReductionOp::Max, value))?;
-        // If any element is NaN then so is the greatest, which equals nothing.
-        let is_greatest = self.binary(BinaryOp::Equal, value, greatest)?;
-        let is_nan = self.binary(BinaryOp::NotEqual, value, value)?;
-        let is_candidate = self.binary(BinaryOp::Or, is_greatest, is_nan)?;
-        let (position, never) = (self.counter(mode)?, self.constant(i64::MAX, DType::I64)?);
-        let candidate = self.push(Instruction::Select(is_candidate, position, never))?;
-        self.push(Instruction::Reduce(ReductionOp::Min, candidate))
+        self.counters.push(mode);
+        self.builder.argmax(value, self.counters.len() - 1)
     }
 
     fn quantize(&mut self, operand: Value, reduces: bool) -> Result<Vec<Value>> {
@@ -105,21 +111,17 @@ impl Emitter {
         let limit = self.constant(CODE_LIMIT, dtype)?;
         let scale = self.binary(BinaryOp::Div, greatest, limit)?;
 
-        // Adding a half before the floor would round up the number just below a half.
-        let quotient = self.binary(BinaryOp::Div, magnitude, scale)?;
-        let whole = self.push(Instruction::Unary(UnaryOp::Floor, quotient))?;
-        let fraction = self.binary(BinaryOp::Sub, quotient, whole)?;
-        let half = self.constant(0.5, dtype)?;
-        let rounds_up = self.binary(BinaryOp::GreaterEqual, fraction, half)?;
-        let carry = self.push(Instruction::Cast(dtype, rounds_up))?;
-        let rounded = self.binary(BinaryOp::Add, whole, carry)?;
-
-        let zero = self.constant(0, dtype)?;
-        let is_negative = self.binary(BinaryOp::Less, value, zero)?;
-        let negated = self.push(Instruction::Unary(UnaryOp::Negate, rounded))?;
-        let signed = self.push(Instruction::Select(is_negative, negated, rounded))?;
+        let (zero, infinity) = (self.constant(0, dtype)?, self.constant(f64::INFINITY, dtype)?);
         let has_no_scale = self.binary(BinaryOp::Equal, scale, zero)?;
-        let code = self.push(Instruction::Select(has_no_scale, zero, signed))?;
+        let divisor = self.push(Instruction::Select(has_no_scale, infinity, scale))?;
+        let quotient = self.binary(BinaryOp::Div, value, divisor)?;
+
+        // The cast drops the fraction. Adding a whole half first would round up the number just below one.
+        let half = if dtype == DType::F64 { 0.5f64.next_down() } else { 0.5f32.next_down().into() };
+        let (up, down) = (self.constant(half, dtype)?, self.constant(-half, dtype)?);
+        let is_negative = self.binary(BinaryOp::Less, value, zero)?;
+        let away = self.push(Instruction::Select(is_negative, down, up))?;
+        let code = self.binary(BinaryOp::Add, quotient, away)?;
         Ok(vec![
             self.push(Instruction::Cast(DType::I8, code))?,
             self.push(Instruction::Cast(DType::F16, scale))?,

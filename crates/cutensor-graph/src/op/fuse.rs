@@ -12,7 +12,8 @@ use crate::node::result_names;
 pub enum FusedClass {
     /// Maps, updates, gathers, iotas and views.
     Elementwise,
-    /// Reductions or einsums over the same rows, with the element-wise work around them.
+    /// Reductions or einsums over the same rows, with the element-wise work around them. One einsum
+    /// alone runs as a product, whose factors and epilogue are that work.
     Reduction,
 }
 

@@ -30,7 +30,12 @@ pub enum Access {
 impl Access {
     /// A read through a [`Window`].
     pub fn strided(offset: isize, extents: &[usize], strides: &[isize]) -> Self {
-        Self::Strided(Window { offset, extents: extents.into(), strides: strides.into() })
+        Self::Strided(Window {
+            offset,
+            extents: extents.into(),
+            strides: strides.into(),
+            bounds: vec![],
+        })
     }
 }
 
@@ -44,6 +49,9 @@ pub struct Window {
     pub extents: Vec<usize>,
     /// Elements between neighbours along each axis; it may be zero or negative.
     pub strides: Vec<isize>,
+    /// Axes that are [bounded](crate::Graph::bound), each with its parameter. Those that the other
+    /// tensor has need not be listed.
+    pub bounds: Vec<(usize, String)>,
 }
 
 /// Where a result lands.

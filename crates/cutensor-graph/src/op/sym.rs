@@ -93,19 +93,34 @@ pub enum TensorOpSpec {
         /// The axis, which the result lacks.
         axis: usize,
     },
+    /// An einsum whose result has a chosen type. The arithmetic is at least as wide as that, and as
+    /// the operands'.
+    EinsumAs {
+        /// The equation, in NumPy's syntax.
+        equation: String,
+        /// The type of the result.
+        dtype: DType,
+    },
+    /// Writes the third operand to the first, a table, at the positions in the second; see
+    /// [`Graph::scatter`](crate::Graph::scatter).
+    Scatter {
+        /// The axis that is indexed.
+        axis: usize,
+    },
 }
 
 impl TensorOpSpec {
-    /// The name of the variant.
+    /// The name of the variant; `Einsum` for both kinds.
     pub const fn name(&self) -> &'static str {
         match self {
-            Self::Einsum { .. } => "Einsum",
+            Self::Einsum { .. } | Self::EinsumAs { .. } => "Einsum",
             Self::Map(_) => "Map",
             Self::Update { .. } => "Update",
             Self::Reduce { .. } => "Reduce",
             Self::Gather { .. } => "Gather",
             Self::Iota { .. } => "Iota",
             Self::Argmax { .. } => "Argmax",
+            Self::Scatter { .. } => "Scatter",
         }
     }
 }
@@ -122,6 +137,16 @@ impl Sym {
     /// A [`TensorOpSpec::Einsum`]. With `beta`, the last operand is C.
     pub fn scaled_einsum(equation: &str, alpha: Scalar, beta: Option<Scalar>) -> Self {
         Self::Prim(TensorOpSpec::Einsum { equation: equation.into(), alpha, beta })
+    }
+
+    /// A [`TensorOpSpec::EinsumAs`].
+    pub fn einsum_as(equation: &str, dtype: DType) -> Self {
+        Self::Prim(TensorOpSpec::EinsumAs { equation: equation.into(), dtype })
+    }
+
+    /// A [`TensorOpSpec::Scatter`].
+    pub fn scatter(axis: usize) -> Self {
+        Self::Prim(TensorOpSpec::Scatter { axis })
     }
 
     /// A [`TensorOpSpec::Map`].
@@ -186,20 +211,28 @@ impl Sym {
     pub(crate) fn state(&self) -> &[usize] {
         match self {
             Self::Prim(TensorOpSpec::Update { state, .. }) => state,
+            Self::Prim(TensorOpSpec::Scatter { .. }) => &[0],
             _ => &[],
+        }
+    }
+
+    /// The α and β of an einsum of either kind.
+    pub(crate) fn einsum_factors(&self) -> Option<(Scalar, Option<Scalar>)> {
+        match *self {
+            Self::Prim(TensorOpSpec::Einsum { alpha, beta, .. }) => Some((alpha, beta)),
+            Self::Prim(TensorOpSpec::EinsumAs { .. }) => Some((Scalar::ONE, None)),
+            _ => None,
         }
     }
 
     /// Whether an element of the result can depend on many elements of one operand.
     pub(crate) fn combines_elements(&self) -> bool {
-        use TensorOpSpec::{Argmax, Einsum, Gather, Iota, Map, Reduce, Update};
+        use TensorOpSpec::{Argmax, Einsum, EinsumAs, Gather, Iota, Map, Reduce, Scatter, Update};
         match self {
-            Self::Prim(Einsum { .. } | Reduce { .. } | Argmax { .. }) | Self::Quantize { .. } => {
-                true
-            }
-            Self::Prim(Map(_) | Update { .. } | Gather { .. } | Iota { .. }) | Self::View(_) => {
-                false
-            }
+            Self::Prim(Einsum { .. } | EinsumAs { .. } | Reduce { .. } | Argmax { .. })
+            | Self::Quantize { .. } => true,
+            Self::Prim(Map(_) | Update { .. } | Gather { .. } | Scatter { .. } | Iota { .. })
+            | Self::View(_) => false,
             Self::Fused { class, .. } => *class == FusedClass::Reduction,
         }
     }

@@ -44,6 +44,13 @@ pub enum View {
     Broadcast(Vec<usize>),
     /// The same elements in the same row-major order, under these extents.
     Reshape(Vec<usize>),
+    /// The first positions of an axis, as many as a parameter gives; see [`Graph::bound`](crate::Graph::bound).
+    Bound {
+        /// The axis.
+        axis: usize,
+        /// The parameter.
+        parameter: String,
+    },
 }
 
 impl View {
@@ -55,6 +62,7 @@ impl View {
             &Self::Reverse(axis) => slot.reverse(axis)?,
             Self::Permute(axes) => slot.permute(axes)?,
             Self::Broadcast(extents) => slot.broadcast(extents)?,
+            Self::Bound { .. } => slot.clone(),
             Self::Reshape(extents) => {
                 let from = slot.tensor();
                 let to = TensorDescriptor::contiguous(extents, from.dtype())?;

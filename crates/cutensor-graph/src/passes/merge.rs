@@ -93,7 +93,8 @@ struct Merger<'a> {
 impl<'a> Merger<'a> {
     fn add(&mut self, op: &Op, parts: Vec<Part<'a>>) {
         let position = self.groups.len();
-        let is_open = !parts.is_empty() && parts.iter().all(|part| part.is_fusable());
+        let is_open = !parts.is_empty()
+            && parts.iter().all(|part| part.is_fusable() && !part.node.is_matrix_product());
         self.groups.push(Group { members: vec![position], parts, successor: position, is_open });
 
         let reads: Vec<_> = op.ins.iter().map(|name| self.tensors.id(name)).collect();

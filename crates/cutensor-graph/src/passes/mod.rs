@@ -3,6 +3,7 @@
 mod dead;
 mod land;
 mod merge;
+mod products;
 mod scales;
 mod sweep;
 mod views;
@@ -33,6 +34,14 @@ pub enum Pass {
     FuseReductions,
     /// Lets intermediates that are never alive together share memory. It changes no op.
     ShareBuffers,
+    /// Moves gathers, casts and dequantisation into the product that reads them, so that they are never
+    /// stored; and the element-wise work after such a product into its epilogue. Integer codes are
+    /// summed before a scale that is constant along the sum, which may move where overflow occurs.
+    FuseProducts,
+    /// Runs a chain of products and row programs in blocks of rows, so that what passes between them
+    /// stays small, and skips the columns that a causal mask hides from a block. A NaN or an infinity
+    /// in those then has no effect, though 0·NaN would have been NaN. It changes no op.
+    BlockRows,
 }
 
 impl Pass {
@@ -44,6 +53,8 @@ impl Pass {
         Self::LandResults,
         Self::MergeElementwise,
         Self::FuseReductions,
+        Self::FuseProducts,
+        Self::BlockRows,
         Self::ShareBuffers,
     ];
 
@@ -57,6 +68,8 @@ impl Pass {
             Self::MergeElementwise => "merge-elementwise",
             Self::FuseReductions => "fuse-reductions",
             Self::ShareBuffers => "share-buffers",
+            Self::FuseProducts => "fuse-products",
+            Self::BlockRows => "block-rows",
         }
     }
 
@@ -68,7 +81,8 @@ impl Pass {
             Self::LandResults => land::land_results(ops, tensors),
             Self::MergeElementwise => merge::merge(ops, tensors, FusedClass::Elementwise),
             Self::FuseReductions => merge::merge(ops, tensors, FusedClass::Reduction),
-            Self::ShareBuffers => Ok(ops),
+            Self::FuseProducts => products::fuse_products(ops, tensors),
+            Self::BlockRows | Self::ShareBuffers => Ok(ops),
         }
     }
 }

@@ -4,7 +4,7 @@ use cutensor::Result;
 
 use super::sweep::Sweep;
 use crate::tensors::Tensors;
-use crate::{Access, Op, Sym};
+use crate::{Access, Op, Sym, Window};
 
 pub(super) fn views_to_strides(ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op>> {
     let mut sweep = Sweep::new(&ops, tensors);
@@ -49,13 +49,17 @@ fn as_access(op: &Op, tensors: &Tensors) -> Result<Option<Access>> {
     if !viewed.descriptor().is_dense() {
         return Ok(None);
     }
+    let own = &tensors[tensors.id(&op.out)].bounds;
+    let bounds: Vec<_> =
+        own.iter().map(|&(axis, parameter)| (axis, tensors[parameter].name.clone())).collect();
     Ok(view.of(&viewed.read(&op.access[0])?)?.map(|slot| {
         let tensor = slot.tensor();
         let offset = slot.byte_offset() / tensor.dtype().size() as isize;
-        if offset == 0 && tensor.is_equivalent(viewed.descriptor()) {
+        if offset == 0 && tensor.is_equivalent(viewed.descriptor()) && *own == viewed.bounds {
             Access::Whole
         } else {
-            Access::strided(offset, tensor.extents(), tensor.strides())
+            let (extents, strides) = (tensor.extents().into(), tensor.strides().into());
+            Access::Strided(Window { offset, extents, strides, bounds })
         }
     }))
 }

@@ -88,7 +88,9 @@ fn sharing_can_be_switched_off() {
         [2048, 5120]
     );
 
-    let capped = apart.with_plan_options(PlanOptions::new().with_workspace_cap(4096));
+    let capped = apart
+        .without(Pass::BlockRows)
+        .with_plan_options(PlanOptions::new().with_workspace_cap(4096));
     let error = graph.compile_with(&Device::cpu_serial(), &capped).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
 }

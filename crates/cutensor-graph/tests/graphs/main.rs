@@ -2,6 +2,7 @@
 
 mod errors;
 mod extremes;
+mod handles;
 mod limits;
 mod listing;
 

@@ -138,6 +138,19 @@ impl MemoryMut<'_> {
     }
 }
 
+impl Runner<'_> {
+    /// Returns when every step that was launched has finished.
+    pub(crate) fn wait(self) -> Result<()> {
+        match self {
+            #[cfg(feature = "cpu")]
+            Self::Cpu(_) => Ok(()),
+            #[cfg(feature = "cuda")]
+            // SAFETY: a runner's stream is alive, and its context is bound.
+            Self::Cuda(stream, _) => unsafe { cutensor_cuda::stream::wait_for(stream) },
+        }
+    }
+}
+
 impl StepPlan {
     pub(crate) fn workspace_bytes(&self) -> usize {
         match *self {
@@ -181,8 +194,7 @@ impl StepPlan {
             #[cfg(feature = "cpu")]
             (Self::Cpu(plan), Runner::Cpu(threads)) => {
                 // SAFETY: the caller's terms are this call's.
-                unsafe { plan.run(launch, threads) };
-                Ok(Outcome::Done)
+                unsafe { plan.run(launch, threads) }.map(|()| Outcome::Done)
             }
             #[cfg(feature = "cuda")]
             // SAFETY: the caller's terms are this call's.

@@ -78,6 +78,7 @@ pub(super) struct Bindings {
     written_spans: Vec<(i128, i128)>,
     pub(super) slices: Range<usize>,
     pub(super) progress: Option<Progress>,
+    pub(super) laps: Option<super::profile::Laps>,
 }
 
 /// Gives the address of memory that its back end [reaches](crate::backend::Backend::reaches).

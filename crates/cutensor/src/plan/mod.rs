@@ -3,6 +3,7 @@
 mod arguments;
 mod execution;
 mod planner;
+mod profile;
 mod progress;
 mod replay;
 mod route;
@@ -230,7 +231,7 @@ impl Plan {
     /// # Ok::<(), cutensor::Error>(())
     /// ```
     pub fn explain(&self) -> Explanation {
-        self.schedule.explain()
+        self.schedule.explain(&[])
     }
 
     /// Whether a library has declined a step at execution, so that it ran otherwise than explained.

@@ -86,8 +86,10 @@ impl<'a> Planner<'a> {
     /// The route for `task`, with the means to replace it if it is declined at execution.
     fn route(&mut self, task: Task, options: &PlanOptions) -> Result<Route> {
         let (alternative, mut route) = match self.tuner {
-            Some(_) => self.measured(&task, options)?,
-            None => self.first_accepted(&task, self.ordinary(&task, options), options)?,
+            Some(_) if !matches!(&task, Task::Step { work, .. } if !work.can_be_tried()) => {
+                self.measured(&task, options)?
+            }
+            _ => self.first_accepted(&task, self.ordinary(&task, options), options)?,
         };
         // A step that is tied to an engine leaves that to the list that it is in.
         if route.body.may_decline() && !matches!(task, Task::Step { only: Some(_), .. }) {
@@ -360,6 +362,6 @@ pub fn explain_for_cuda(
     let router = Router::Described(cutensor_cuda::Target::sm_90());
     let is_measured = !options.tuning_time().is_zero() || options.tuning_file().is_some();
     let note = is_measured.then(|| "these are the default routes: tuning needs the GPU".to_owned());
-    let explanation = Planner::new(router, None).plan(operation, options)?.explain();
+    let explanation = Planner::new(router, None).plan(operation, options)?.explain(&[]);
     Ok(explanation.with_notes(note.into_iter().collect()))
 }

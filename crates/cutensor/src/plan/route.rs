@@ -11,6 +11,7 @@ use cutensor_core::work::Work;
 
 use super::Progress;
 use super::planner::{Planner, Task};
+use super::profile::Laps;
 use super::progress::{self, Meter};
 use crate::backend::{Backend, Router, Runner, StepPlan};
 use crate::{PlanOptions, Result, Scalar, StepExplanation, Timing};
@@ -63,6 +64,7 @@ struct RoutedStep {
     scalars: Vec<Coefficient>,
     occasion: Occasion,
     copy: Option<&'static str>,
+    label: Option<Arc<str>>,
     work: f64,
 }
 
@@ -91,6 +93,7 @@ pub(super) struct Execution<'a> {
     pub(super) runner: Runner<'a>,
     pub(super) slices: Range<usize>,
     pub(super) progress: Option<&'a Progress>,
+    pub(super) laps: Option<&'a Laps>,
 }
 
 impl Route {
@@ -99,11 +102,11 @@ impl Route {
         Self { body, workspace_bytes, why, refusals, timings, fallback: None }
     }
 
-    /// Each launch of a run.
-    pub(super) fn explain(&self) -> Vec<StepExplanation> {
+    /// Each launch of a run, with the `seconds` of its steps if they are known.
+    pub(super) fn explain(&self, seconds: &[f64]) -> Vec<StepExplanation> {
         let mut launches = match &self.body {
             Body::Call(plan, _) => plan.explain(),
-            Body::Steps(routine) => routine.explain(),
+            Body::Steps(routine) => routine.explain(seconds),
         };
         let main = launches.iter().position(|launch| !launch.is_copy()).unwrap_or(0);
         if let Some(main) = launches.get_mut(main) {
@@ -239,6 +242,7 @@ impl Routine {
                 scalars: step.scalars.clone(),
                 occasion: step.occasion,
                 copy: step.copy,
+                label: step.label.clone(),
                 work,
             }
         });
@@ -259,12 +263,22 @@ impl Routine {
         }
     }
 
-    fn explain(&self) -> Vec<StepExplanation> {
-        let steps = self.steps.iter().map(|step| (step, self.slicing.runs(step.occasion)));
-        let launches = steps.filter(|&(_, runs)| runs > 0).flat_map(|(step, runs)| {
-            step.route.explain().into_iter().map(move |launch| match step.copy {
-                Some(why) => launch.with_reason(why).into_copy().repeated(runs),
-                None => launch.repeated(runs),
+    fn explain(&self, seconds: &[f64]) -> Vec<StepExplanation> {
+        let steps = self
+            .steps
+            .iter()
+            .enumerate()
+            .map(|(at, step)| (at, step, self.slicing.runs(step.occasion)));
+        let launches = steps.filter(|&(.., runs)| runs > 0).flat_map(|(at, step, runs)| {
+            let (launches, mut seconds) = (step.route.explain(&[]), seconds.get(at).copied());
+            launches.into_iter().map(move |launch| {
+                let own = seconds.take_if(|_| !launch.is_copy());
+                let launch =
+                    launch.with_label(step.label.as_deref().unwrap_or("")).with_seconds(own);
+                match step.copy {
+                    Some(why) => launch.with_reason(why).into_copy().repeated(runs),
+                    None => launch.repeated(runs),
+                }
             })
         });
         launches.map(|launch| launch.with_reason(&self.why)).collect()
@@ -281,7 +295,7 @@ impl Routine {
         let work = self.once_work + self.slice_work * execution.slices.len() as f64;
         let mut meter = Meter::start(execution.progress, work);
         // The steps within a step are never sliced, and it reports its progress as one.
-        let within = Execution { slices: 0..1, progress: None, ..*execution };
+        let within = Execution { slices: 0..1, progress: None, laps: None, ..*execution };
         let mut launch = |step: &RoutedStep, turn: Turn| -> Result<Outcome> {
             let source = |place: &Place| place.source(outer, &self.slicing, turn);
             tables.inputs.clear();
@@ -305,7 +319,11 @@ impl Routine {
             // SAFETY: the candidate was verified to keep each step within the task's tensors and
             // free of races in every turn that includes it, the arena keeps live temporaries apart,
             // and the caller vouches for the arguments.
-            let outcome = unsafe { step.route.run(&launch, &within, &mut tables.inner) }?;
+            let mut run = || unsafe { step.route.run(&launch, &within, &mut tables.inner) };
+            let outcome = match execution.laps {
+                Some(laps) => laps.time(execution.runner, run),
+                None => run(),
+            }?;
             meter.advance(step.work);
             Ok(outcome)
         };

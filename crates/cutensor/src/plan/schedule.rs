@@ -76,8 +76,8 @@ impl Schedule {
         }
     }
 
-    pub(super) fn explain(&self) -> Explanation {
-        Explanation::new(self.route.explain(), self.workspace_bytes)
+    pub(super) fn explain(&self, seconds: &[f64]) -> Explanation {
+        Explanation::new(self.route.explain(seconds), self.workspace_bytes)
             .with_network(self.order().into(), self.slice_count())
             .with_notes(self.notes.clone())
     }
@@ -98,10 +98,10 @@ impl Schedule {
         let Bindings { inputs, outputs, scalars, workspace, .. } = bindings;
         let launch = Launch { inputs, outputs, scalars, workspace: *workspace };
         let (slices, progress) = (bindings.slices.clone(), bindings.progress.as_ref());
+        let execution =
+            Execution { backend, runner, slices, progress, laps: bindings.laps.as_ref() };
         // SAFETY: the caller's terms are this call's.
-        match unsafe {
-            self.route.run(&launch, &Execution { backend, runner, slices, progress }, tables)
-        }? {
+        match unsafe { self.route.run(&launch, &execution, tables) }? {
             Outcome::Done => Ok(()),
             // Only tuning runs a route with no fallback.
             Outcome::Declined => {

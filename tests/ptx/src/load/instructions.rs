@@ -53,6 +53,7 @@ impl<'a> Loader<'a> {
             }
             "shfl" => self.shuffle(modifiers)?,
             "ld" | "st" => self.memory(opcode == "ld", modifiers)?,
+            "atom" if modifiers.take("max") => self.atomic_maximum(modifiers)?,
             "mov" => self.move_bits(modifiers)?,
             "cvta" => self.convert_address(modifiers)?,
             _ => self.arithmetic(opcode, modifiers)?,
@@ -150,6 +151,30 @@ impl<'a> Loader<'a> {
             registers,
         };
         self.emit(if load { Op::Load(access) } else { Op::Store(access) });
+        Ok(())
+    }
+
+    fn atomic_maximum(&mut self, modifiers: &mut Modifiers) -> Parsed<()> {
+        let space = modifiers.take_space();
+        if !(matches!(space, Space::Generic | Space::Global) && modifiers.take("s64")) {
+            return Err("the only atomic is a maximum of s64 in global memory".into());
+        }
+        let old = self.destination()?;
+        self.tokens.expect(",")?;
+        let (base, offset) = self.address()?;
+        self.tokens.expect(",")?;
+        let registers = [old, self.source()?, slot::SINK, slot::SINK];
+        let (non_coherent, signed, element_bytes, elements) = (false, true, 8, 1);
+        self.emit(Op::Maximum(Access {
+            space,
+            non_coherent,
+            signed,
+            element_bytes,
+            elements,
+            base,
+            offset,
+            registers,
+        }));
         Ok(())
     }
 

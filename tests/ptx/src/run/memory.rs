@@ -82,6 +82,21 @@ impl<'a> Memory<'a> {
         self.transfer(thread, access, Touch::Write, bytes)
     }
 
+    pub fn maximum(&mut self, thread: &mut Thread, access: &Access) -> Result<(), Violation> {
+        let (mut old, [result, operand, ..]) = ([0; 8], access.registers);
+        self.transfer(thread, access, Touch::Read, &mut old)?;
+        let address = thread.get(access.base).wrapping_add_signed(access.offset.into());
+        let greatest = i64::from_le_bytes(old).max(thread.get(operand) as i64);
+        if let Err(why) = self.global.write(address, &greatest.to_le_bytes()) {
+            return violation(
+                FaultKind::OutOfBounds,
+                format!("atomic write at {address:#x}: {why}"),
+            );
+        }
+        thread.set(result, u64::from_le_bytes(old));
+        Ok(())
+    }
+
     fn transfer(
         &mut self,
         thread: &mut Thread,

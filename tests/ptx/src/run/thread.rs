@@ -77,6 +77,7 @@ impl Thread {
                 }
                 Op::Load(ref access) => memory.load(self, access)?,
                 Op::Store(ref access) => memory.store(self, access)?,
+                Op::Maximum(ref access) => memory.maximum(self, access)?,
                 Op::CopyLocal { to, from, bytes } => {
                     self.local.copy_within(from as usize..(from + bytes) as usize, to as usize);
                 }

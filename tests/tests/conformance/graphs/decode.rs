@@ -1,8 +1,8 @@
-//! The decoding example, beside the same transformer as plain loops.
+//! A small decoder that is written with names and masks, beside the same transformer as plain loops.
 
-#[path = "../../../../crates/cutensor-graph/examples/decode/model.rs"]
+#[path = "../../../decoder/model.rs"]
 pub mod model;
-#[path = "../../../../crates/cutensor-graph/examples/decode/weights.rs"]
+#[path = "../../../decoder/weights.rs"]
 pub mod weights;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -46,7 +46,7 @@ fn takes_at_most_half_the_steps(target: &Target) {
     let unfused = compile(target.compile_options().with_passes(&[]));
     let steps = [&fused, &unfused].map(|compiled| compiled.explain().steps().len());
     assert!(2 * steps[0] <= steps[1], "{steps:?}");
-    assert_eq!((fused.graph().ops().len(), unfused.graph().ops().len()), (32, 92));
+    assert_eq!((fused.graph().ops().len(), unfused.graph().ops().len()), (34, 92));
 
     let arena = fused.arena();
     assert!(4 * arena.bytes <= 5 * arena.peak_live_bytes, "{arena:?}");

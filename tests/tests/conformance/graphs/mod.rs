@@ -1,7 +1,11 @@
 //! Graphs of ops.
 
+mod attention;
+mod bounds;
 mod decode;
+mod indexing;
 mod passes;
+mod products;
 mod values;
 
 use cutensor_graph::{CompileOptions, CompiledGraph};

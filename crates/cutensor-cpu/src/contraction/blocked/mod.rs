@@ -13,10 +13,10 @@ pub(super) use strategy::orient;
 
 use super::axes::{LEFT, OUTPUT, RIGHT};
 use super::budget::Budget;
-use super::elements::share;
 use super::problem::{Operands, Problem};
 use crate::Threads;
-use crate::kernels::CACHE_LINE;
+use crate::simd::CACHE_LINE;
+use crate::threads::share;
 use scratch::Layout;
 use strategy::{Left, Right, Strategy};
 use worker::Worker;

@@ -4,7 +4,7 @@ use crate::contraction::axes::{ADDEND, Axis, Block, LEFT, OUTPUT, RIGHT};
 use crate::contraction::conversion::Buffers;
 use crate::contraction::kernels::{Kernels, Segment, Slot};
 use crate::contraction::problem::Problem;
-use crate::kernels::CACHE_LINE;
+use crate::simd::CACHE_LINE;
 
 use super::strategy::{Left, Right, Strategy};
 

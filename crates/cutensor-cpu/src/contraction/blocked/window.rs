@@ -4,7 +4,7 @@ use crate::contraction::axes::{Block, LEFT};
 use crate::contraction::conversion::{Buffers, Conversion};
 use crate::contraction::elements;
 use crate::contraction::problem::Problem;
-use crate::kernels::CACHE_LINE;
+use crate::simd::CACHE_LINE;
 
 #[derive(Clone, Copy, Debug)]
 struct Side {

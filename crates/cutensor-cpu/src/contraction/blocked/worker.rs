@@ -9,7 +9,7 @@ use crate::contraction::kernels::{
 };
 use crate::contraction::problem::Operands;
 use crate::kernels::copy::finish_streaming;
-use crate::kernels::{CACHE_LINE, prefetch};
+use crate::simd::{CACHE_LINE, prefetch};
 
 use super::Blocked;
 use super::scratch::{Panel, Scratch};

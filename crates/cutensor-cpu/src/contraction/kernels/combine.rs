@@ -1,7 +1,7 @@
 //! Scales and adds sums that wait in scratch memory.
 
 use super::Raw;
-use super::vector::Real;
+use crate::simd::Real;
 
 /// `sums = α·sums + β·addends`, over `count` contiguous elements. A missing scalar is one.
 #[derive(Clone, Copy, Debug)]

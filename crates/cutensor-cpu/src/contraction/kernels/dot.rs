@@ -1,8 +1,6 @@
 //! Sums that are vectorised along the depth, for outputs too thin to fill a tile.
 
-use super::unrolled;
-use super::vector::{MAX_LANES, Real, Vector};
-use crate::kernels::{CACHE_LINE, prefetch};
+use crate::simd::{CACHE_LINE, MAX_LANES, Real, Vector, prefetch};
 
 /// Rows that share each load of the right factor.
 const ROWS: usize = 4;
@@ -146,7 +144,7 @@ unsafe fn total<V: Vector, const WIDTH: usize>(
             first = first.mul(super::tile::signs(false, left == right));
             second = second.mul(super::tile::signs(right, left));
         }
-        let (low, high) = first.zip::<1>(second);
+        let [low, high] = first.zip::<V::Real>(second);
         low.add(high).store(lanes.as_mut_ptr().cast());
     }
     // Even lanes now belong to the first sum and odd lanes to the second.

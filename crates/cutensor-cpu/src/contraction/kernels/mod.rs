@@ -2,14 +2,9 @@
 
 mod combine;
 mod dot;
-#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
-mod neon;
 mod pack;
 mod shuffle;
 mod tile;
-mod vector;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
 pub(super) use combine::Combine;
 pub(super) use dot::Dots;
@@ -20,35 +15,13 @@ pub(super) use tile::{Lines, Repeat, Tile, Update};
 use cutensor_core::DType;
 
 use crate::Isa;
-use vector::{Portable, Vector};
+use crate::simd::{Portable, Vector, baseline};
 
 /// The most vectors that a tile is high.
 pub(super) const MAX_VECTORS: usize = 4;
 
 /// The most real columns that a tile is wide; a complex column counts as two.
 pub(super) const REAL_COLUMNS: usize = 6;
-
-/// Repeats a block for each index below a constant. A loop would leave it to the optimiser whether
-/// arrays of vectors stay in registers.
-macro_rules! unrolled {
-    ($index:ident < $count:expr, $body:block) => {
-        unrolled!(@ $index < $count, $body, 0 1 2 3 4 5)
-    };
-    (wide $index:ident < $count:expr, $body:block) => {
-        unrolled!(@ $index < $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
-    };
-    (@ $index:ident < $count:expr, $body:block, $($value:literal)*) => {{$(
-        if const { $value < $count } {
-            // The lint sees the indices that the condition rules out.
-            #[allow(unconditional_panic, clippy::out_of_bounds_indexing)]
-            {
-                let $index: usize = $value;
-                $body
-            }
-        }
-    )*}};
-}
-use unrolled;
 
 /// Lanes of a vector that are contiguous in a tensor.
 #[derive(Clone, Copy, Debug)]
@@ -116,34 +89,30 @@ pub(super) struct Kernels {
 }
 
 macro_rules! kernels {
-    ($(#[$features:meta])? $isa:ident, $vector:ty, real, $heights:tt) => {
-        kernels!($(#[$features])? $isa, $vector, 1, $heights, [1, 2, 3, 4, 5, 6])
+    ($isa:ident, $vector:ty, real, $heights:tt) => {
+        kernels!($isa, $vector, 1, $heights, [1, 2, 3, 4, 5, 6])
     };
-    ($(#[$features:meta])? $isa:ident, $vector:ty, complex, $heights:tt) => {
-        kernels!($(#[$features])? $isa, $vector, 2, $heights, [1, 2, 3])
+    ($isa:ident, $vector:ty, complex, $heights:tt) => {
+        kernels!($isa, $vector, 2, $heights, [1, 2, 3])
     };
-    ($(#[$features:meta])? $isa:ident, $vector:ty, $width:literal, [$($height:literal),*], $columns:tt) => {{
+    ($isa:ident, $vector:ty, $width:literal, [$($height:literal),*], $columns:tt) => {{
         type Real = <$vector as Vector>::Real;
-        $(#[$features])?
-        unsafe fn multiply<const VECTORS: usize, const COLUMNS: usize>(tile: &Tile<'_>) {
+        compiled_for!($isa, unsafe fn multiply<const VECTORS: usize, const COLUMNS: usize>(tile: &Tile<'_>) {
             // SAFETY: the caller's terms.
             unsafe { tile::multiply::<$vector, $width, VECTORS, COLUMNS>(tile) }
-        }
-        $(#[$features])?
-        unsafe fn dots(dots: &Dots<'_>) {
+        });
+        compiled_for!($isa, unsafe fn dots(dots: &Dots<'_>) {
             // SAFETY: the caller's terms.
             unsafe { dot::multiply::<$vector, $width>(dots) }
-        }
-        $(#[$features])?
-        unsafe fn pack(block: &Pack<'_>) {
+        });
+        compiled_for!($isa, unsafe fn pack(block: &Pack<'_>) {
             // SAFETY: the caller's terms.
             unsafe { pack::pack::<$vector, $width>(block) }
-        }
-        $(#[$features])?
-        unsafe fn combine(terms: &Combine) {
+        });
+        compiled_for!($isa, unsafe fn combine(terms: &Combine) {
             // SAFETY: the caller's terms.
             unsafe { combine::combine::<Real, $width>(terms) }
-        }
+        });
         static KERNELS: Kernels = Kernels {
             isa: Isa::$isa,
             size: $width * size_of::<Real>(),
@@ -163,12 +132,12 @@ macro_rules! kernels {
 
 /// The kernels of the floating-point types, from vectors of single and of double precision.
 macro_rules! float_kernels {
-    ($dtype:expr, $(#[$features:meta])? $isa:ident, $single:ty, $double:ty, $heights:tt) => {
+    ($dtype:expr, $isa:ident, $single:ty, $double:ty, $heights:tt) => {
         match $dtype {
-            DType::F32 => kernels!($(#[$features])? $isa, $single, real, $heights),
-            DType::F64 => kernels!($(#[$features])? $isa, $double, real, $heights),
-            DType::ComplexF32 => kernels!($(#[$features])? $isa, $single, complex, $heights),
-            DType::ComplexF64 => kernels!($(#[$features])? $isa, $double, complex, $heights),
+            DType::F32 => kernels!($isa, $single, real, $heights),
+            DType::F64 => kernels!($isa, $double, real, $heights),
+            DType::ComplexF32 => kernels!($isa, $single, complex, $heights),
+            DType::ComplexF64 => kernels!($isa, $double, complex, $heights),
             _ => return None,
         }
     };
@@ -177,44 +146,24 @@ macro_rules! float_kernels {
 impl Kernels {
     /// The kernels for `F32`, `F64`, a complex type, `U32` or `U64`.
     pub fn get(isa: Isa, dtype: DType) -> Option<&'static Self> {
-        #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
-        use std::arch::aarch64::{float32x4_t, float64x2_t};
         #[cfg(target_arch = "x86_64")]
-        use std::arch::x86_64::{__m128, __m128d, __m256, __m256d, __m512, __m512d};
+        use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
+
+        use baseline::{Double, Single};
         Some(match (isa, dtype) {
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx2 | Isa::Avx512, DType::U32) => {
-                kernels!(#[target_feature(enable = "avx2")] Avx2, Portable<u32, 8>, real, [1, 2])
-            }
+            (Isa::Avx2 | Isa::Avx512, DType::U32) => kernels!(Avx2, Portable<u32, 8>, real, [1, 2]),
             (_, DType::U32) => kernels!(Baseline, Portable<u32, 4>, real, [1, 2]),
             (_, DType::U64) => kernels!(Baseline, Portable<u64, 2>, real, [1]),
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx512, _) => float_kernels!(
-                dtype,
-                #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-                Avx512,
-                __m512,
-                __m512d,
-                [1, 2, 3, 4]
-            ),
+            (Isa::Avx512, _) => float_kernels!(dtype, Avx512, __m512, __m512d, [1, 2, 3, 4]),
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx2, _) => float_kernels!(
-                dtype,
-                #[target_feature(enable = "avx2,fma")]
-                Avx2,
-                __m256,
-                __m256d,
-                [1, 2]
-            ),
-            #[cfg(target_arch = "x86_64")]
-            _ => float_kernels!(dtype, Baseline, __m128, __m128d, [1, 2]),
+            (Isa::Avx2, _) => float_kernels!(dtype, Avx2, __m256, __m256d, [1, 2]),
+            // Neon has 32 registers.
             #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
-            _ => float_kernels!(dtype, Baseline, float32x4_t, float64x2_t, [1, 2, 3, 4]),
-            #[cfg(not(any(
-                target_arch = "x86_64",
-                all(target_arch = "aarch64", target_endian = "little")
-            )))]
-            _ => float_kernels!(dtype, Baseline, Portable<f32, 4>, Portable<f64, 2>, [1, 2]),
+            _ => float_kernels!(dtype, Baseline, Single, Double, [1, 2, 3, 4]),
+            #[cfg(not(all(target_arch = "aarch64", target_endian = "little")))]
+            _ => float_kernels!(dtype, Baseline, Single, Double, [1, 2]),
         })
     }
 

@@ -1,7 +1,7 @@
 //! Copies a block of the left factor from its strides into panels of whole vectors.
 
-use super::vector::{MAX_LANES, Vector};
-use super::{Segment, unrolled};
+use super::Segment;
+use crate::simd::{self, MAX_LANES, Vector};
 
 /// Where one vector of rows goes, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -146,14 +146,6 @@ unsafe fn transposed<V: Vector, const WIDTH: usize>(
         unrolled!(wide row < V::LANES / WIDTH, {
             square[row] = V::zero().load_masked(from.wrapping_offset(rows[row]), mask);
         });
-        // Each round rotates the bits of an element's position by one.
-        unrolled!(_round < (V::LANES / WIDTH).ilog2() as usize, {
-            let before = square;
-            unrolled!(wide pair < V::LANES / WIDTH / 2, {
-                (square[2 * pair % MAX_LANES], square[(2 * pair + 1) % MAX_LANES]) =
-                    before[pair].zip::<WIDTH>(before[pair + side / 2]);
-            });
-        });
-        square
+        simd::transposed::<V, [V::Real; WIDTH], MAX_LANES>(square)
     }
 }

@@ -65,16 +65,20 @@ mod avx512 {
     use std::arch::x86_64::*;
     use std::mem::transmute_copy;
 
-    use super::super::unrolled;
-    use super::super::vector::Vector;
     use super::{Indices, Shuffled};
     use crate::contraction::axes::{LEFT, OUTPUT, RIGHT};
+    use crate::simd::Vector;
 
-    /// # Safety
-    ///
-    /// As for a [`Shuffle`](super::Shuffle), and `V` has 64 bytes.
-    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-    pub unsafe fn multiply<V: Vector, const COUNT: usize>(job: &Shuffled<'_>) {
+    compiled_for!(
+        Avx512,
+        pub unsafe fn multiply<V: Vector, const COUNT: usize>(job: &Shuffled<'_>) {
+            // SAFETY: the terms of a `Shuffle`, and `V` has 64 bytes.
+            unsafe { multiply_all::<V, COUNT>(job) }
+        }
+    );
+
+    #[inline(always)]
+    unsafe fn multiply_all<V: Vector, const COUNT: usize>(job: &Shuffled<'_>) {
         for first in (0..job.matrices).step_by(job.masks.len()) {
             let masks = job.masks[job.masks.len().min(job.matrices - first) - 1];
             let offset = |tensor: usize| first as isize * job.steps[tensor];

@@ -3,9 +3,8 @@
 //! Complex numbers stay interleaved. The real and imaginary parts of the right factor count as two
 //! real columns, so the loop over the depth is the real one, and signs are settled once after it.
 
-use super::vector::{Real, Vector};
-use super::{MAX_VECTORS, REAL_COLUMNS, Raw, Segment, unrolled};
-use crate::kernels::prefetch;
+use super::{MAX_VECTORS, REAL_COLUMNS, Raw, Segment};
+use crate::simd::{Real, Vector, prefetch};
 
 /// How a sum becomes an element of the output.
 #[derive(Clone, Copy, Debug, Default)]

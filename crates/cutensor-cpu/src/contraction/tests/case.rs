@@ -56,7 +56,7 @@ impl Plan for StepPlan {
 
     unsafe fn run(&self, launch: &Launch<'_>, threads: &Threads) {
         // SAFETY: the caller's terms.
-        unsafe { self.run(launch, threads) }
+        unsafe { self.run(launch, threads) }.unwrap();
     }
 }
 

@@ -174,7 +174,7 @@ fn shapes_take_the_paths_meant_for_them() {
 #[test]
 fn the_small_path_takes_thin_matrices_and_leaves_large_batches() {
     let is_small = |work: Work| {
-        let plan = Contraction::new(&work, &|| 1, &PlanOptions::new(), Isa::current());
+        let plan = Contraction::new(&work, &|| 1, None, Isa::current());
         plan.unwrap().why().contains("small matrices")
     };
     let thin = |depth| einsum("nk,km->nm", [&[3, depth], &[depth, 500]], DType::F64);
@@ -270,7 +270,7 @@ fn scratch_memory_is_bounded_whatever_the_operands() {
             einsum("amb,bna->mn", [&[large, 24, large], &[large, 24, large]], dtype),
             einsum("bmk,bk->bm", [&[large, large, large], &[large, large]], dtype),
         ] {
-            let plan = Contraction::new(&work, &|| 2, &PlanOptions::new(), Isa::current()).unwrap();
+            let plan = Contraction::new(&work, &|| 2, None, Isa::current()).unwrap();
             assert!(plan.workspace_bytes() < 2 * (16 << 20), "{}", plan.why());
         }
     }
@@ -279,14 +279,7 @@ fn scratch_memory_is_bounded_whatever_the_operands() {
 #[test]
 fn the_workspace_cap_shrinks_blocks_or_declines() {
     let case = dense(&mut Rng::with_seed(10), "km,kn->mn", &[150, 140, 130], uniform(DType::F64));
-    let plan = |cap| {
-        Contraction::new(
-            &case.work(),
-            &|| 2,
-            &PlanOptions::new().with_workspace_cap(cap),
-            Isa::current(),
-        )
-    };
+    let plan = |cap| Contraction::new(&case.work(), &|| 2, Some(cap), Isa::current());
     let expected = case.expected();
     for cap in [100_000, 4_000] {
         let capped = plan(cap).unwrap();
@@ -302,8 +295,8 @@ fn the_workspace_cap_shrinks_blocks_or_declines() {
 fn a_cap_does_not_cut_a_long_sum_into_slivers() {
     let work = einsum("km,k->m", [&[1 << 24, 2], &[1 << 24]], DType::F32);
     let options = PlanOptions::new().with_workspace_cap(4096);
-    assert!(Contraction::new(&work, &|| 1, &PlanOptions::new(), Isa::current()).is_some());
-    assert!(Contraction::new(&work, &|| 1, &options, Isa::current()).is_none());
+    assert!(Contraction::new(&work, &|| 1, None, Isa::current()).is_some());
+    assert!(Contraction::new(&work, &|| 1, options.workspace_cap(), Isa::current()).is_none());
 }
 
 #[test]
@@ -334,6 +327,6 @@ fn products_with_nothing_to_reuse_are_declined() {
         einsum("bmk,bkn->bmn", [&[1000, 3, 3], &[1000, 3, 3]], DType::I8),
         einsum("mk,k->m", [&[1000, 1000], &[1000]], DType::I16),
     ] {
-        assert!(Contraction::new(&work, &|| 1, &PlanOptions::new(), Isa::current()).is_none());
+        assert!(Contraction::new(&work, &|| 1, None, Isa::current()).is_none());
     }
 }

@@ -3,7 +3,8 @@
 use std::mem::MaybeUninit;
 
 use super::{combined, one_term, spliced, terms};
-use crate::kernels::{Block, LANES, for_each_group, from_lanes, keep_rolled};
+use crate::kernels::{Block, LANES, for_each_group};
+use crate::simd::{from_lanes, keep_rolled};
 
 /// How many elements of a line are summed apart before they join the rest, to keep errors small.
 const STRETCH: usize = 1024;

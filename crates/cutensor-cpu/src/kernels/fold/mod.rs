@@ -7,8 +7,9 @@ use cutensor_core::{DType, ReductionOp};
 use num_complex::Complex;
 
 use super::binary::{greatest, least};
-use super::{Kernel, LANES, Slot, from_lanes};
+use super::{Kernel, LANES, Slot};
 use crate::Isa;
+use crate::simd::from_lanes;
 
 /// The ways to reduce a block. None reads beyond a narrow block.
 #[derive(Clone, Copy, Debug)]

@@ -4,8 +4,9 @@
 use std::mem::transmute_copy;
 
 use super::{combined, one_term, terms};
-use crate::kernels::zip::{Narrow, Select, Zip};
-use crate::kernels::{Block, LANES, from_lanes, keep_rolled};
+use crate::kernels::{Block, LANES};
+use crate::simd::{Narrow, Select, Zip};
+use crate::simd::{from_lanes, keep_rolled};
 
 /// Zeros, ones and zeros again, of which any 16 bytes are a mask.
 static MASKS: [[u8; 16]; 3] = [[0; 16], [u8::MAX; 16], [0; 16]];

@@ -57,9 +57,10 @@ pub(super) fn generate(nest: &Nest, choice: Option<Choice>) -> Result<Kernel> {
     let count = turns.count;
 
     let mut writer = Writer::new(nest, packs.div_ceil(count * threads));
+    let packs = writer.live_packs("packs", &axes, lanes);
     turns.evaluate(&mut writer, |writer| {
         emit!(writer, "const Index pack = (block * {count} + turn) * THREADS + threadIdx.x;");
-        emit!(writer, "if (pack < {}) {{", writer.size("packs", packs));
+        emit!(writer, "if (pack < {packs}) {{");
         writer.split("pack", &axes, lanes);
     });
     writer.finish(format!("element-wise kernel, {}", lanes.describe()), threads, 1)

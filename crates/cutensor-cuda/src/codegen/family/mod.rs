@@ -64,7 +64,10 @@ impl<'a> Family<'a> {
         }
         match Product::of(nest) {
             Some(product) if batched::suits(&product) => Self::Batched(product),
-            Some(product) if tiled::suits(&product) => Self::Tiled(product),
+            // Only a row kernel stops at a bound.
+            Some(product) if tiled::suits(&product) && nest.bounds().is_empty() => {
+                Self::Tiled(product)
+            }
             _ => Self::Rows(nest),
         }
     }

@@ -1,12 +1,12 @@
-//! Recognises a batch of matrix products in a nest.
+//! A product whose factors are each a function of one element, so that tiles of them can be staged.
 
-use cutensor_core::nest::Nest;
+use cutensor_core::DType;
+use cutensor_core::nest::{self, AxisRole, Nest};
 use cutensor_core::program::{Instruction, Value};
-use cutensor_core::{BinaryOp, DType, ReductionOp};
 
 use super::BANK_BYTES;
 use crate::codegen::axes::{memory_order, size};
-use crate::codegen::evaluate::{Goal, Known, reached};
+use crate::codegen::evaluate::{Goal, Known};
 use crate::codegen::lanes::Lanes;
 use crate::codegen::writer::Writer;
 
@@ -24,7 +24,7 @@ pub(super) struct Factor<'a> {
     pub free_axes: Vec<usize>,
 }
 
-/// A nest whose one reduction sums the product of two factors, and that stores once for each row.
+/// A [`nest::Product`] of two such factors, with its axes in the order that kernels take them.
 pub(in crate::codegen) struct Product<'a> {
     pub(super) nest: &'a Nest,
     /// The second has the fastest free axis of the output.
@@ -38,16 +38,20 @@ pub(in crate::codegen) struct Product<'a> {
 }
 
 impl<'a> Factor<'a> {
-    fn of(nest: &'a Nest, value: Value) -> Option<Self> {
+    fn of(product: &nest::Product<'a>, side: usize) -> Option<Self> {
+        let (nest, &[value]) = (product.nest, &product.factors[side].multiplicands[..]) else {
+            return None;
+        };
         let instructions = nest.program().instructions();
         let mut sources =
-            reached(nest.program(), [value], |_| false).into_iter().filter(|&source| {
+            nest.program().reached([value], |_| false).into_iter().filter(|&source| {
                 instructions[source].input().is_some()
                     || matches!(instructions[source], Instruction::Counter(_))
             });
         let (Some(load), None) = (sources.next(), sources.next()) else { return None };
         let Instruction::Load(input) = instructions[load] else { return None };
-        Some(Self { input, strides: &nest.inputs()[input].strides, load, value, free_axes: vec![] })
+        let free_axes = nest.axes(product.axes(AxisRole::Free(side))).collect();
+        Some(Self { input, strides: &nest.inputs()[input].strides, load, value, free_axes })
     }
 
     /// Emits `destination = factor`, given the input's `element`.
@@ -60,27 +64,11 @@ impl<'a> Factor<'a> {
 
 impl<'a> Product<'a> {
     pub fn of(nest: &'a Nest) -> Option<Self> {
-        let instructions = nest.program().instructions();
-        let mut reductions = (0..instructions.len())
-            .filter(|&value| matches!(instructions[value], Instruction::Reduce(..)));
-        let (Some(sum), None) = (reductions.next(), reductions.next()) else { return None };
-        let Instruction::Reduce(ReductionOp::Sum, term) = instructions[sum] else { return None };
-        let Instruction::Binary(BinaryOp::Mul, left, right) = instructions[term] else {
-            return None;
-        };
-        if nest.outputs().iter().any(|output| nest.moves_in_row(&output.strides)) {
-            return None;
-        }
-        let mut factors = [Factor::of(nest, left)?, Factor::of(nest, right)?];
-        let mut batch_axes = Vec::new();
-        for axis in 0..nest.kept_rank() {
-            match factors.each_ref().map(|factor| factor.strides[axis] != 0) {
-                [true, false] => factors[0].free_axes.push(axis),
-                [false, true] => factors[1].free_axes.push(axis),
-                _ => batch_axes.push(axis),
-            }
-        }
-        factors.sort_by_key(|factor| factor.free_axes.last().copied());
+        let product = nest::Product::of(nest)
+            .filter(|it| it.scales.is_empty() && it.conditions.is_empty())?;
+        let mut factors = [Factor::of(&product, 0)?, Factor::of(&product, 1)?];
+        factors.sort_by_key(|factor| (factor.free_axes.last().copied(), factor.value));
+        let (batch_axes, sum) = (nest.axes(product.axes(AxisRole::Batch)).collect(), product.sum);
         let fastest = factors.each_ref().map(|factor| memory_order(factor.strides).pop());
         let mut summed_axes: Vec<usize> = (nest.kept_rank()..nest.extents().len()).collect();
         summed_axes.sort_by_key(|&axis| fastest.contains(&Some(axis)));

@@ -15,7 +15,7 @@ use super::Machine;
 use super::partials::Partials;
 use super::teams::Teams;
 use crate::codegen::Kernel;
-use crate::codegen::evaluate::{Goal, Known, Turns, reached};
+use crate::codegen::evaluate::{Goal, Known, Turns};
 use crate::codegen::expression::{self, value_type};
 use crate::codegen::lanes::Lanes;
 use crate::codegen::variation::Choice;
@@ -168,8 +168,14 @@ impl<'a> RowKernel<'a> {
         writer.line(
             "const Index row = block * a.teams + (threadIdx.x >> a.team_shift & a.teams - 1);",
         );
-        emit!(writer, "const bool active = row < {};", writer.size("rows", teams.rows(nest)));
+        let rows = writer.size("rows", teams.rows(nest));
         writer.split("row", &teams.row_axes, teams.row_lanes);
+        let live = teams
+            .row_axes
+            .iter()
+            .filter_map(|&axis| Some(format!(" && i{axis} < {}", writer.live_length(axis)?)));
+        let live: String = live.collect();
+        emit!(writer, "const bool active = row < {rows}{live};");
         Self { nest, teams, writer, known: Known::new(), has_read_output: false }
     }
 
@@ -277,8 +283,8 @@ impl<'a> RowKernel<'a> {
         let Teams { row_lanes, step_lanes, step_axes, is_across, .. } = self.teams;
         let lanes = if *is_across { *row_lanes } else { *step_lanes };
         let writer = &mut self.writer;
-        let steps = writer.size("steps", self.teams.steps(self.nest));
         writer.line("if (active) {");
+        let steps = writer.live_packs("steps", step_axes, *step_lanes);
         let turns = Turns::new(self.nest, lanes, &self.known, goal);
         writer.line("const Index stride = gridDim.z * a.members;");
         writer.line("#pragma unroll 1");
@@ -307,7 +313,7 @@ impl<'a> RowKernel<'a> {
                 Instruction::Constant(..) | Instruction::Scalar(_)
             )
         };
-        let mut values = reached(program, goal.roots(), |value| !varies[value]);
+        let mut values = program.reached(goal.roots(), |value| !varies[value]);
         values.retain(|&value| {
             !varies[value] && !is_literal(value) && !self.known.contains_key(&value)
         });
@@ -315,13 +321,13 @@ impl<'a> RowKernel<'a> {
             return;
         }
         let known = self.known.clone();
-        self.has_read_output |=
-            reached(program, values.clone(), |value| known.contains_key(&value))
-                .into_iter()
-                .filter_map(|value| program.instructions()[value].input())
-                .any(|input| {
-                    (0..nest.outputs().len()).any(|output| nest.allows_in_place(input, output))
-                });
+        self.has_read_output |= program
+            .reached(values.clone(), |value| known.contains_key(&value))
+            .into_iter()
+            .filter_map(|value| program.instructions()[value].input())
+            .any(|input| {
+                (0..nest.outputs().len()).any(|output| nest.allows_in_place(input, output))
+            });
         values.iter().for_each(|&value| self.declare(value));
         let statements =
             values.iter().map(|&value| format!("{} = v{value};", self.element(value))).collect();

@@ -46,7 +46,11 @@ impl Teams {
         let fastest = fastest.unwrap_or(nest.extents().len() - 1);
         let ordered = |axes: std::ops::Range<usize>| {
             let mut axes: Vec<usize> = axes.collect();
-            axes.sort_by_key(|&axis| axis == fastest);
+            // Rows that read the same part of the largest tensor run side by side, and share it in the cache.
+            let is_shared = |axis: usize| {
+                axis < nest.kept_rank() && largest.is_some_and(|it| it.strides[axis] == 0)
+            };
+            axes.sort_by_key(|&axis| (axis == fastest, is_shared(axis)));
             axes
         };
         let is_across = fastest < nest.kept_rank();

@@ -43,11 +43,21 @@ pub(super) fn steps(
         work.descriptor().filter(|_| !work.nest().is_empty_reduction()).ok_or_else(no_use)?;
     let lowering = Packer::new(work, operation).and_then(|packer| packer.pack(engine));
     let lowering = lowering.map_err(|error| error.to_string())?;
-    let steps = &lowering.candidates()[0].steps;
-    if steps.len() == 1 {
+    if lowering.candidates()[0].steps.len() == 1 {
         return Err(no_use());
     }
+    weigh(work, lowering, engine, (target, options, basis))
+}
 
+/// `lowering`, unless its copies take too much memory, or are expected to cost more than a library on
+/// `engine` saves.
+pub(super) fn weigh(
+    work: &Work,
+    lowering: Lowering,
+    engine: Engine,
+    (target, options, basis): (&Target, &PlanOptions, Basis),
+) -> Result<Lowering, Refusal> {
+    let steps = &lowering.candidates()[0].steps;
     let bytes = Arena::new(steps).bytes();
     let ordinary = ORDINARY_SCRATCH_BYTES.max(ORDINARY_GROWTH.saturating_mul(work.bytes()));
     let limit = options.workspace_cap().map_or(ordinary, |cap| cap as u128);
@@ -178,9 +188,9 @@ impl<'a> Packer<'a> {
         (self.nest.kept_rank() as Mode..self.nest.extents().len() as Mode).filter(is_lone).collect()
     }
 
-    /// The factors' own type if it is narrow and copies would only move them, so that none rounds.
+    /// The narrow type in which factors can be packed, if no copy has to sum one.
     fn narrow_type(&self) -> Option<DType> {
-        gemm::narrow_type(self.operation).filter(|_| (0..2).all(|it| self.lone_axes(it).is_empty()))
+        gemm::packed_type(self.operation).filter(|_| (0..2).all(|it| self.lone_axes(it).is_empty()))
     }
 
     /// Whether a product has every mode of the output, and any C is laid out as the output.

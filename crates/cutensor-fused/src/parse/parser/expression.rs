@@ -58,6 +58,14 @@ impl Pending<'_, '_> {
     }
 }
 
+/// Whether `outer`, innermost first, ends in a comparison with no parenthesis after it.
+fn is_in_comparison<'p, 't: 'p, 'b: 'p>(
+    mut outer: impl Iterator<Item = &'p Pending<'t, 'b>>,
+) -> bool {
+    let enclosing = outer.find(|pending| !matches!(pending, Pending::Operator { .. }));
+    matches!(enclosing, Some(Pending::Comparison { .. }))
+}
+
 /// What a few tokens amount to.
 enum Progress<'t, 'b> {
     Complete(Value<'b>),
@@ -89,7 +97,10 @@ impl<'t, 'b> Parser<'t, 'b> {
                     match self.extend(value, loosest.unwrap_or(Precedence::Conditional))? {
                         Some(progress) => progress,
                         None => match stack.pop() {
-                            Some((pending, place)) => self.resume(pending, place, value)?,
+                            Some((pending, place)) => {
+                                let outer = stack.iter().rev().map(|(outer, _)| outer);
+                                self.resume(pending, place, value, is_in_comparison(outer))?
+                            }
                             None => return Ok(value),
                         },
                     }
@@ -157,11 +168,12 @@ impl<'t, 'b> Parser<'t, 'b> {
         pending: Pending<'t, 'b>,
         place: Span,
         operand: Value<'b>,
+        in_comparison: bool,
     ) -> Parsed<Progress<'t, 'b>> {
         match pending {
             Pending::Operator { symbol, function, left, .. } => {
                 let operands: Vec<_> = left.into_iter().chain([operand]).collect();
-                self.operate(symbol, function, &operands, place).map(Complete)
+                self.operate(symbol, function, &operands, place, in_comparison).map(Complete)
             }
             Pending::Comparison { function, left, earlier } => {
                 let mut holds = self.call(function, &[left, operand], place.clone())?;

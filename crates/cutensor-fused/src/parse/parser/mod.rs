@@ -69,7 +69,7 @@ impl<'t, 'b> Parser<'t, 'b> {
         let mut value = self.expression()?;
         if let Some(infix) = update {
             let old = self.variable(name, target.clone())?;
-            value = self.operate(symbol, infix.function, &[old, value], place)?;
+            value = self.operate(symbol, infix.function, &[old, value], place, false)?;
         }
         match self.token {
             Token::Separator | Token::End => {}
@@ -159,8 +159,10 @@ impl<'t, 'b> Parser<'t, 'b> {
         function: Function,
         operands: &[Value<'b>],
         place: Span,
+        in_comparison: bool,
     ) -> Parsed<Value<'b>> {
-        check_logical(symbol, operands).or_else(|message| complain(place.clone(), message))?;
+        check_logical(symbol, operands, in_comparison)
+            .or_else(|message| complain(place.clone(), message))?;
         self.call(function, operands, place)
     }
 

@@ -60,7 +60,7 @@ pub(super) unsafe fn run(
             Manner::Replayed(recorder) if schedule.is_recordable => {
                 recorder.launch(plan, stream, tables, target)
             }
-            Manner::Replayed(_) | Manner::Direct | Manner::InCapture => {
+            Manner::Replayed(_) | Manner::Direct | Manner::Timed(_) | Manner::InCapture => {
                 launch(plan, tables, target)
             }
         }

@@ -11,6 +11,7 @@ use std::cell::Cell;
 pub(super) use cuda::Recorder;
 
 use super::arguments::Bindings;
+use super::profile::Laps;
 use super::route::StepTables;
 use super::{Arguments, Plan};
 use crate::Result;
@@ -24,6 +25,8 @@ pub(crate) struct Recorder {}
 /// How the steps reach a stream. The CPU runs them directly whatever this says.
 pub(crate) enum Manner<'a> {
     Direct,
+    /// One at a time, with a clock on each.
+    Timed(Laps),
     /// As a CUDA graph, once the same arguments come again.
     Replayed(#[cfg_attr(not(feature = "cuda"), expect(dead_code))] &'a mut Recorder),
     /// Into the caller's capture, on the terms of `cudarc_0_19::execute_in_capture`.
@@ -43,15 +46,13 @@ thread_local! {
 }
 
 impl Plan {
-    pub(crate) fn run(
-        &self,
-        arguments: &mut Arguments<'_, '_>,
-        #[cfg_attr(not(feature = "cuda"), expect(unused_variables))] manner: Manner<'_>,
-    ) -> Result<()> {
+    pub(crate) fn run(&self, arguments: &mut Arguments<'_, '_>, manner: Manner<'_>) -> Result<()> {
         arguments.check(&self.schedule, &self.device)?;
         let mut tables = TABLES.try_with(Cell::take).ok().flatten().unwrap_or_default();
         tables.bindings.slices = self.slices.clone();
         tables.bindings.progress.clone_from(&self.progress);
+        tables.bindings.laps =
+            if let Manner::Timed(laps) = &manner { Some(laps.clone()) } else { None };
         let outcome = match self.device.0.backend {
             #[cfg(feature = "cpu")]
             // SAFETY: the arguments were checked for this schedule and its device.

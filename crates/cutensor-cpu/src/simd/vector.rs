@@ -1,10 +1,13 @@
 //! The vector operations that kernels are written in, and their portable form.
 
+use super::Zip;
+use super::zip::zip_source;
+
 /// The most lanes that any [`Vector`] has.
-pub(super) const MAX_LANES: usize = 16;
+pub const MAX_LANES: usize = 16;
 
 /// The contents of one lane. Integers wrap.
-pub(super) trait Real: Copy + Default + 'static {
+pub trait Real: Copy + Default + 'static {
     /// Ones in every lane: all positive, the even negated, the odd negated, and all negated.
     const SIGNS: &'static [[[Self; 2]; MAX_LANES / 2]; 4];
 
@@ -48,7 +51,7 @@ reals!(f32, f64: std::ops::Add::add, std::ops::Sub::sub, std::ops::Mul::mul);
 ///
 /// Every method needs the processor to have the type's instructions. Addresses are aligned to a
 /// lane, and the lanes that a method touches are valid memory. Masked-off lanes are not touched.
-pub(super) trait Vector: Copy {
+pub trait Vector: Zip {
     type Real: Real;
     type Mask: Copy;
     const LANES: usize;
@@ -72,16 +75,14 @@ pub(super) trait Vector: Copy {
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// Exchanges each even lane with the next.
     unsafe fn swap_pairs(self) -> Self;
-    /// Takes groups of `WIDTH` lanes from `self` and `other` in turn.
-    unsafe fn zip<const WIDTH: usize>(self, other: Self) -> (Self, Self);
 }
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 /// Defines methods of [`Vector`] that are each one expression of intrinsics.
 macro_rules! methods {
-    ($(fn $name:ident $(<const $width:ident>)? ($($arguments:tt)*) $(-> $result:ty)? = $body:expr;)*) => {$(
+    ($(fn $name:ident ($($arguments:tt)*) $(-> $result:ty)? = $body:expr;)*) => {$(
         #[inline(always)]
-        unsafe fn $name $(<const $width: usize>)? ($($arguments)*) $(-> $result)? {
+        unsafe fn $name ($($arguments)*) $(-> $result)? {
             // SAFETY: the trait's terms are those of the intrinsics.
             unsafe { $body }
         }
@@ -129,16 +130,10 @@ macro_rules! masks_by_lane {
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(super) use masks_by_lane;
 
-/// Where lane `lane` of two zipped vectors comes from, counting on from the first into the second.
-pub(super) const fn zip_source(lane: usize, width: usize, lanes: usize) -> usize {
-    let group = lane / width;
-    group % 2 * lanes + group / 2 * width + lane % width
-}
-
 /// Lanes in an array, which the compiler keeps in whatever registers the target always has.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct Portable<T, const LANES: usize>([T; LANES]);
+pub struct Portable<T, const LANES: usize>([T; LANES]);
 
 impl<T: Real, const LANES: usize> Portable<T, LANES> {
     #[inline(always)]
@@ -195,14 +190,16 @@ impl<T: Real, const LANES: usize> Vector for Portable<T, LANES> {
     unsafe fn swap_pairs(self) -> Self {
         Self::of(|lane| self.0[lane ^ 1])
     }
+}
 
+impl<T: Real, const LANES: usize> Zip for Portable<T, LANES> {
     #[inline(always)]
-    unsafe fn zip<const WIDTH: usize>(self, other: Self) -> (Self, Self) {
+    unsafe fn zip<E>(self, other: Self) -> [Self; 2] {
         let pick = |lane| {
-            let source = zip_source(lane, WIDTH, LANES);
+            let source = zip_source(lane, size_of::<E>() / size_of::<T>(), LANES);
             [self, other][source / LANES].0[source % LANES]
         };
-        (Self::of(pick), Self::of(|lane| pick(LANES + lane)))
+        [Self::of(pick), Self::of(|lane| pick(LANES + lane))]
     }
 }
 

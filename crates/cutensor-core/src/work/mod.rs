@@ -1,16 +1,18 @@
 //! What one step asks of a back end.
 
+mod bounded;
+mod formula;
+
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::extents::{Extents, numbered};
-use crate::invalid::Invalid;
+pub use bounded::Bounded;
+
 use crate::lowering::{Lowering, Signature};
-use crate::nest::{Access, Nest, NestOperand, NestSpec};
-use crate::operation::Form;
-use crate::program::{Instruction, Program, ProgramBuilder, Store, Value};
+use crate::nest::{Access, Nest};
+use crate::program::Instruction;
 use crate::sparse::BlockSparseContraction;
-use crate::{BinaryOp, DType, Engine, OperationDescriptor, ReductionOp, Result, StepExplanation};
+use crate::{DType, Engine, OperationDescriptor, ReductionOp, Result, StepExplanation};
 
 /// One step's computation, with no memory attached. Cloning is cheap.
 ///
@@ -30,6 +32,7 @@ struct Parts {
     operation: Option<OperationDescriptor>,
     flops: u128,
     listing: Option<Listing>,
+    bounded: Option<Bounded>,
 }
 
 /// What stands in for the program of a nest that only lists its arguments.
@@ -60,25 +63,9 @@ impl Hash for Shared {
 impl Work {
     /// An operation, as a single step.
     pub fn operation(operation: OperationDescriptor) -> Result<Self> {
-        let extents = Extents::of(operation.inputs(), &numbered)?;
-        let reduced: Vec<_> = extents
-            .iter()
-            .map(|(mode, _)| mode)
-            .filter(|mode| !operation.output_modes().contains(mode))
-            .collect();
-        let operations_per_point = 1 + u128::from(!reduced.is_empty());
-        let inputs = operation
-            .inputs()
-            .iter()
-            .map(|input| NestOperand::new(input.tensor().clone(), input.modes()));
-        let nest = NestSpec {
-            program: program(&operation)?,
-            inputs: inputs.collect::<Result<_>>()?,
-            outputs: vec![NestOperand::new(operation.output().clone(), operation.output_modes())?],
-            reduced,
-            counters: vec![],
-        }
-        .build()?;
+        let spec = formula::spec(&operation)?;
+        let operations_per_point = 1 + u128::from(!spec.reduced.is_empty());
+        let nest = spec.build()?;
         let flops = points(&nest) * operations_per_point;
         Ok(Self(Arc::new(Parts {
             kind: operation.kind().name(),
@@ -86,6 +73,7 @@ impl Work {
             operation: Some(operation),
             flops,
             listing: None,
+            bounded: None,
         })))
     }
 
@@ -97,7 +85,14 @@ impl Work {
     ) -> Result<Self> {
         let (kind, nest) = (operation.kind().name(), Nest::listing(signature)?);
         let listing = Some(Listing { in_place: signature.in_place.clone(), lowering: None });
-        Ok(Self(Arc::new(Parts { kind, nest, operation: Some(operation.clone()), flops, listing })))
+        Ok(Self(Arc::new(Parts {
+            kind,
+            nest,
+            operation: Some(operation.clone()),
+            flops,
+            listing,
+            bounded: None,
+        })))
     }
 
     /// A whole lowering as one step of another, so that it keeps its own choice of candidates.
@@ -107,7 +102,7 @@ impl Work {
         let (nest, in_place) =
             (Nest::listing(lowering.signature())?, lowering.signature().in_place.clone());
         let listing = Some(Listing { in_place, lowering: Some(Shared(Arc::new(lowering))) });
-        Ok(Self(Arc::new(Parts { kind, nest, operation: None, flops, listing })))
+        Ok(Self(Arc::new(Parts { kind, nest, operation: None, flops, listing, bounded: None })))
     }
 
     /// Any nest, under the name that explanations give it.
@@ -118,7 +113,7 @@ impl Work {
         };
         let flops = points(&nest)
             * nest.program().instructions().iter().filter(is_arithmetic).count() as u128;
-        Self(Arc::new(Parts { kind, nest, operation: None, flops, listing: None }))
+        Self(Arc::new(Parts { kind, nest, operation: None, flops, listing: None, bounded: None }))
     }
 
     /// The same work, counted as `flops` operations.
@@ -200,6 +195,15 @@ impl Work {
         sums.min_by_key(|dtype| dtype.size())
     }
 
+    /// Whether it can be timed and compared on made-up operands. Bounds leave garbage beyond them, and
+    /// made-up rows of a scatter would race.
+    pub fn can_be_tried(&self) -> bool {
+        let is_scattered = |output: &Access| {
+            output.rows.is_some() && output.strides[..self.nest().kept_rank()].contains(&0)
+        };
+        self.bounded().is_none() && !self.nest().outputs().iter().any(is_scattered)
+    }
+
     /// Whether there is no element to write. Back ends are never given such work.
     pub fn is_empty(&self) -> bool {
         self.nest().program().stores().is_empty() && self.has_program()
@@ -210,8 +214,8 @@ impl Work {
         if let Some(listing) = &self.0.listing {
             return listing.in_place.contains(&(input, output));
         }
-        let reduced_inputs =
-            self.descriptor().and_then(|operation| operation.form().reduced_inputs());
+        let operation = self.bounded().map_or(self, Bounded::whole).descriptor();
+        let reduced_inputs = operation.and_then(|operation| operation.form().reduced_inputs());
         self.is_empty()
             || input >= reduced_inputs.unwrap_or(0) && self.nest().allows_in_place(input, output)
     }
@@ -228,72 +232,4 @@ impl Work {
 fn points(nest: &Nest) -> u128 {
     let is_empty = nest.program().stores().is_empty() || nest.is_empty_reduction();
     if is_empty { 0 } else { (nest.kept_size() * nest.reduced_size()) as u128 }
-}
-
-/// The formula of `operation` as a scalar program.
-fn program(operation: &OperationDescriptor) -> Result<Program> {
-    let dtype = operation.arithmetic_type();
-    let input_types: Vec<_> =
-        operation.inputs().iter().map(|input| input.tensor().dtype()).collect();
-    let mut builder = ProgramBuilder::new(&input_types, &vec![dtype; operation.scalar_count()]);
-    let mut operands = Vec::new();
-    for (input, descriptor) in operation.inputs().iter().enumerate() {
-        let is_addend = operation.addend() == Some(input);
-        let load = if is_addend {
-            Instruction::LoadUnlessZero { input, scalar: 1 }
-        } else {
-            Instruction::Load(input)
-        };
-        let loaded = builder.push(load)?;
-        let converted = builder.push(Instruction::Cast(dtype, loaded))?;
-        let mapped = builder.push(Instruction::Unary(descriptor.unary(), converted))?;
-        // The magnitude of a complex number is real, and rejoins complex arithmetic here.
-        operands.push(builder.push(Instruction::Cast(dtype, mapped))?);
-    }
-    let result = match operation.form() {
-        Form::SumProduct { factors } => reduce(&mut builder, ReductionOp::Sum, &operands, factors)?,
-        Form::Reduction(reduction) => reduce(&mut builder, reduction, &operands, 1)?,
-        Form::Permutation => combine(&mut builder, &operands, &[])?,
-        Form::Binary(f) => combine(&mut builder, &operands, &[f])?,
-        Form::Trinary(f, g) => combine(&mut builder, &operands, &[f, g])?,
-        Form::BlockSparse => return Err(Invalid::NotDense.into()),
-    };
-    let value = builder.push(Instruction::Cast(operation.output().dtype(), result))?;
-    builder.finish(vec![Store { output: 0, value, row: None }])
-}
-
-fn reduce(
-    builder: &mut ProgramBuilder,
-    reduction: ReductionOp,
-    operands: &[Value],
-    factors: usize,
-) -> Result<Value> {
-    let product = (operands[1..factors].iter()).try_fold(operands[0], |product, &factor| {
-        builder.push(Instruction::Binary(BinaryOp::Mul, product, factor))
-    })?;
-    let value = builder.push(Instruction::Reduce(reduction, product))?;
-    let scaled = builder.push(Instruction::Scale { scalar: 0, value })?;
-    let Some(&value) = operands.get(factors) else {
-        return Ok(scaled);
-    };
-    let addend = builder.push(Instruction::Scale { scalar: 1, value })?;
-    let sum = builder.push(Instruction::Binary(BinaryOp::Add, scaled, addend))?;
-    // An unread C is zero, but its operator may make that infinite, and zero times infinity is NaN.
-    let beta = builder.push(Instruction::Scalar(1))?;
-    let zero = builder.push(Instruction::Constant(builder.dtype(beta), 0))?;
-    let ignores_addend = builder.push(Instruction::Binary(BinaryOp::Equal, beta, zero))?;
-    builder.push(Instruction::Select(ignores_addend, scaled, sum))
-}
-
-fn combine(
-    builder: &mut ProgramBuilder,
-    operands: &[Value],
-    operators: &[BinaryOp],
-) -> Result<Value> {
-    let mut result = builder.push(Instruction::Scale { scalar: 0, value: operands[0] })?;
-    for (scalar, &operator) in (1..).zip(operators) {
-        let scaled = builder.push(Instruction::Scale { scalar, value: operands[scalar] })?;
-        result = builder.push(Instruction::Binary(operator, result, scaled))?;
-    }
-    Ok(result)
 }

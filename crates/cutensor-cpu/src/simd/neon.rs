@@ -2,6 +2,7 @@
 
 use std::arch::aarch64::*;
 
+use super::Zip;
 use super::vector::{Vector, masks_by_lane, methods};
 
 impl Vector for float32x4_t {
@@ -18,13 +19,6 @@ impl Vector for float32x4_t {
         fn mul(self, other: Self) -> Self = vmulq_f32(self, other);
         fn mul_add(self, factor: Self, addend: Self) -> Self = vfmaq_f32(addend, self, factor);
         fn swap_pairs(self) -> Self = vrev64q_f32(self);
-        fn zip<const WIDTH>(self, other: Self) -> (Self, Self) = match WIDTH {
-            1 => (vzip1q_f32(self, other), vzip2q_f32(self, other)),
-            _ => (
-                vcombine_f32(vget_low_f32(self), vget_low_f32(other)),
-                vcombine_f32(vget_high_f32(self), vget_high_f32(other)),
-            ),
-        };
     }
 }
 
@@ -42,9 +36,32 @@ impl Vector for float64x2_t {
         fn mul(self, other: Self) -> Self = vmulq_f64(self, other);
         fn mul_add(self, factor: Self, addend: Self) -> Self = vfmaq_f64(addend, self, factor);
         fn swap_pairs(self) -> Self = vextq_f64::<1>(self, self);
-        fn zip<const WIDTH>(self, other: Self) -> (Self, Self) = match WIDTH {
-            1 => (vzip1q_f64(self, other), vzip2q_f64(self, other)),
-            _ => (self, other),
-        };
+    }
+}
+
+impl Zip for float32x4_t {
+    #[inline(always)]
+    unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match size_of::<T>() {
+                4 => [vzip1q_f32(self, other), vzip2q_f32(self, other)],
+                _ => [
+                    vcombine_f32(vget_low_f32(self), vget_low_f32(other)),
+                    vcombine_f32(vget_high_f32(self), vget_high_f32(other)),
+                ],
+            }
+        }
+    }
+}
+
+impl Zip for float64x2_t {
+    #[inline(always)]
+    unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
+        match size_of::<T>() {
+            // SAFETY: as the caller promises.
+            8 => unsafe { [vzip1q_f64(self, other), vzip2q_f64(self, other)] },
+            _ => [self, other],
+        }
     }
 }

@@ -1,21 +1,8 @@
 //! Vectors of SSE2, AVX2 and AVX-512.
 
 use std::arch::x86_64::*;
-use std::mem::transmute;
 
-use super::vector::{Vector, masks_by_lane, methods, zip_source};
-
-/// The permutation that gives the zipped lanes from `first` on, for lanes of `words` 32-bit words.
-const fn zip_indices(first: usize, width: usize, words: usize) -> __m512i {
-    let mut indices = [0u32; 16];
-    let mut word = 0;
-    while word < 16 {
-        indices[word] = zip_source(first * words + word, width * words, 16) as u32;
-        word += 1;
-    }
-    // SAFETY: both types are 64 bytes of plain data.
-    unsafe { transmute::<[u32; 16], __m512i>(indices) }
-}
+use super::vector::{Vector, masks_by_lane, methods};
 
 impl Vector for __m512 {
     type Real = f32;
@@ -40,10 +27,6 @@ impl Vector for __m512 {
         fn mul(self, other: Self) -> Self = _mm512_mul_ps(self, other);
         fn mul_add(self, factor: Self, addend: Self) -> Self = _mm512_fmadd_ps(self, factor, addend);
         fn swap_pairs(self) -> Self = _mm512_permute_ps::<0b1011_0001>(self);
-        fn zip<const WIDTH>(self, other: Self) -> (Self, Self) = (
-            _mm512_permutex2var_ps(self, const { zip_indices(0, WIDTH, 1) }, other),
-            _mm512_permutex2var_ps(self, const { zip_indices(16, WIDTH, 1) }, other),
-        );
     }
 }
 
@@ -70,12 +53,6 @@ impl Vector for __m512d {
         fn mul(self, other: Self) -> Self = _mm512_mul_pd(self, other);
         fn mul_add(self, factor: Self, addend: Self) -> Self = _mm512_fmadd_pd(self, factor, addend);
         fn swap_pairs(self) -> Self = _mm512_permute_pd::<0b0101_0101>(self);
-        fn zip<const WIDTH>(self, other: Self) -> (Self, Self) = {
-            let (first, second) = (_mm512_castpd_ps(self), _mm512_castpd_ps(other));
-            let low = _mm512_permutex2var_ps(first, const { zip_indices(0, WIDTH, 2) }, second);
-            let high = _mm512_permutex2var_ps(first, const { zip_indices(8, WIDTH, 2) }, second);
-            (_mm512_castps_pd(low), _mm512_castps_pd(high))
-        };
     }
 }
 
@@ -102,13 +79,6 @@ impl Vector for __m256 {
         fn mul(self, other: Self) -> Self = _mm256_mul_ps(self, other);
         fn mul_add(self, factor: Self, addend: Self) -> Self = _mm256_fmadd_ps(self, factor, addend);
         fn swap_pairs(self) -> Self = _mm256_permute_ps::<0b1011_0001>(self);
-        fn zip<const WIDTH>(self, other: Self) -> (Self, Self) = {
-            let (low, high) = match WIDTH {
-                1 => (_mm256_unpacklo_ps(self, other), _mm256_unpackhi_ps(self, other)),
-                _ => (_mm256_shuffle_ps::<0x44>(self, other), _mm256_shuffle_ps::<0xEE>(self, other)),
-            };
-            (_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high))
-        };
     }
 }
 
@@ -132,13 +102,6 @@ impl Vector for __m256d {
         fn mul(self, other: Self) -> Self = _mm256_mul_pd(self, other);
         fn mul_add(self, factor: Self, addend: Self) -> Self = _mm256_fmadd_pd(self, factor, addend);
         fn swap_pairs(self) -> Self = _mm256_permute_pd::<0b0101>(self);
-        fn zip<const WIDTH>(self, other: Self) -> (Self, Self) = {
-            let (low, high) = match WIDTH {
-                1 => (_mm256_unpacklo_pd(self, other), _mm256_unpackhi_pd(self, other)),
-                _ => (self, other),
-            };
-            (_mm256_permute2f128_pd::<0x20>(low, high), _mm256_permute2f128_pd::<0x31>(low, high))
-        };
     }
 }
 
@@ -156,10 +119,6 @@ impl Vector for __m128 {
         fn mul(self, other: Self) -> Self = _mm_mul_ps(self, other);
         fn mul_add(self, factor: Self, addend: Self) -> Self = self.mul(factor).add(addend);
         fn swap_pairs(self) -> Self = _mm_shuffle_ps::<0b1011_0001>(self, self);
-        fn zip<const WIDTH>(self, other: Self) -> (Self, Self) = match WIDTH {
-            1 => (_mm_unpacklo_ps(self, other), _mm_unpackhi_ps(self, other)),
-            _ => (_mm_movelh_ps(self, other), _mm_movehl_ps(other, self)),
-        };
     }
 }
 
@@ -177,9 +136,5 @@ impl Vector for __m128d {
         fn mul(self, other: Self) -> Self = _mm_mul_pd(self, other);
         fn mul_add(self, factor: Self, addend: Self) -> Self = self.mul(factor).add(addend);
         fn swap_pairs(self) -> Self = _mm_shuffle_pd::<0b01>(self, self);
-        fn zip<const WIDTH>(self, other: Self) -> (Self, Self) = match WIDTH {
-            1 => (_mm_unpacklo_pd(self, other), _mm_unpackhi_pd(self, other)),
-            _ => (self, other),
-        };
     }
 }

@@ -7,12 +7,56 @@ pub type Narrow = std::arch::x86_64::__m128i;
 pub type Narrow = [u8; 16];
 
 pub trait Zip: Copy {
-    /// The elements of both in turn, in two vectors. A `T` has at most half a vector's bytes.
+    /// The elements of both in turn, in two vectors. A `T` that fills a vector changes nothing.
     ///
     /// # Safety
     ///
     /// The processor has vectors of this width.
     unsafe fn zip<T>(self, other: Self) -> [Self; 2];
+}
+
+/// Where lane `lane` of two zipped vectors comes from, counting on from the first into the second,
+/// for elements of `width` lanes.
+pub(super) const fn zip_source(lane: usize, width: usize, lanes: usize) -> usize {
+    let element = lane / width;
+    element % 2 * lanes + element / 2 * width + lane % width
+}
+
+/// Transposes the square of `T` in the first vectors of `square`, as many as one has elements.
+///
+/// # Safety
+///
+/// The processor has vectors `V`.
+#[inline(always)]
+pub unsafe fn transposed<V: Zip, T, const N: usize>(mut square: [V; N]) -> [V; N] {
+    let half = size_of::<V>() / size_of::<T>() / 2;
+    // Each round rotates the bits of an element's position by one.
+    unrolled!(_round < (size_of::<V>() / size_of::<T>()).ilog2() as usize, {
+        let before = square;
+        unrolled!(wide pair < size_of::<V>() / size_of::<T>() / 2, {
+            // SAFETY: as the caller promises.
+            let [low, high] = unsafe { before[pair % N].zip::<T>(before[(pair + half) % N]) };
+            (square[2 * pair % N], square[(2 * pair + 1) % N]) = (low, high);
+        });
+    });
+    square
+}
+
+/// Zips vectors of floats as the vectors of integers that have the same bits.
+#[cfg(target_arch = "x86_64")]
+macro_rules! zip_as {
+    ($($float:ty),* => $bits:ty) => {$(
+        impl Zip for $float {
+            #[inline(always)]
+            unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
+                // SAFETY: as the caller promises; both types are plain data of one size.
+                unsafe {
+                    let [first, second] = transmute::<[Self; 2], [$bits; 2]>([self, other]);
+                    transmute::<[$bits; 2], [Self; 2]>(first.zip::<T>(second))
+                }
+            }
+        }
+    )*};
 }
 
 pub trait Select {
@@ -32,8 +76,10 @@ impl Select for Narrow {
 impl Zip for [u8; 16] {
     #[inline(always)]
     unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
-        let size = size_of::<T>();
-        let byte = |at: usize| [self, other][at / size % 2][at / (2 * size) * size + at % size];
+        let byte = |at: usize| {
+            let source = zip_source(at, size_of::<T>(), 16);
+            [self, other][source / 16][source % 16]
+        };
         [super::from_lanes(byte), super::from_lanes(|at| byte(16 + at))]
     }
 }
@@ -41,8 +87,13 @@ impl Zip for [u8; 16] {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
+    use std::mem::transmute;
 
-    use super::{Select, Zip};
+    use super::{Select, Zip, zip_source};
+
+    zip_as!(__m128, __m128d => __m128i);
+    zip_as!(__m256, __m256d => __m256i);
+    zip_as!(__m512, __m512d => __m512i);
 
     impl Select for __m128i {
         #[inline(always)]
@@ -61,7 +112,8 @@ mod x86 {
                     1 => [_mm_unpacklo_epi8(self, other), _mm_unpackhi_epi8(self, other)],
                     2 => [_mm_unpacklo_epi16(self, other), _mm_unpackhi_epi16(self, other)],
                     4 => [_mm_unpacklo_epi32(self, other), _mm_unpackhi_epi32(self, other)],
-                    _ => [_mm_unpacklo_epi64(self, other), _mm_unpackhi_epi64(self, other)],
+                    8 => [_mm_unpacklo_epi64(self, other), _mm_unpackhi_epi64(self, other)],
+                    _ => [self, other],
                 }
             }
         }
@@ -75,7 +127,8 @@ mod x86 {
                 let (low, high) = match size_of::<T>() {
                     2 => (_mm256_unpacklo_epi16(self, other), _mm256_unpackhi_epi16(self, other)),
                     4 => (_mm256_unpacklo_epi32(self, other), _mm256_unpackhi_epi32(self, other)),
-                    _ => (_mm256_unpacklo_epi64(self, other), _mm256_unpackhi_epi64(self, other)),
+                    8 => (_mm256_unpacklo_epi64(self, other), _mm256_unpackhi_epi64(self, other)),
+                    _ => (self, other),
                 };
                 [
                     _mm256_permute2x128_si256::<0x20>(low, high),
@@ -85,17 +138,23 @@ mod x86 {
         }
     }
 
+    /// The two permutations that zip elements of `words` 32-bit words.
+    const fn zip_indices(words: usize) -> [__m512i; 2] {
+        let (mut indices, mut word) = ([0u32; 32], 0);
+        while word < indices.len() {
+            indices[word] = zip_source(word, words, 16) as u32;
+            word += 1;
+        }
+        // SAFETY: both types are 128 bytes of plain data.
+        unsafe { transmute::<[u32; 32], [__m512i; 2]>(indices) }
+    }
+
     impl Zip for __m512i {
         #[inline(always)]
         unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
             // SAFETY: as the caller promises.
             unsafe {
-                let low = if size_of::<T>() == 4 {
-                    _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
-                } else {
-                    _mm512_setr_epi32(0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23)
-                };
-                let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+                let [low, high] = const { zip_indices(size_of::<T>().div_ceil(4)) };
                 [
                     _mm512_permutex2var_epi32(self, low, other),
                     _mm512_permutex2var_epi32(self, high, other),
