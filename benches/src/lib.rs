@@ -2,6 +2,7 @@
 
 pub mod compare;
 mod gpu;
+pub mod model;
 mod ratios;
 
 use cutensor::{Device, Element, Tensor};

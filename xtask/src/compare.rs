@@ -1,7 +1,7 @@
 //! Times the CPU back end beside its peers.
 
 use std::env;
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX, EXE_SUFFIX};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,6 +9,9 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::workspace::{self, cargo, run};
+
+/// What only the language model needs, from the root of the workspace.
+const LLAMA_REQUIREMENTS: [&str; 2] = ["--requirement", "benches/compare/llama/requirements.txt"];
 
 /// Installs the peers, builds the Rust contenders, and passes `arguments` on to `benches/compare`.
 pub fn compare(arguments: &[OsString]) -> Result<()> {
@@ -24,9 +27,29 @@ pub fn compare(arguments: &[OsString]) -> Result<()> {
         .args(arguments))
 }
 
+/// Times the `llama` example beside llama.cpp, and checks its logits.
+pub fn llama(arguments: &[OsString]) -> Result<()> {
+    let (python, target) = (environment(&LLAMA_REQUIREMENTS)?, workspace::target()?);
+    run(cargo().args([
+        "build",
+        "--release",
+        "--package",
+        "cutensor-examples",
+        "--example",
+        "llama",
+    ]))?;
+    run(Command::new(python)
+        .env("PYTHONPATH", workspace::root().join("benches"))
+        .args(["-m", "compare.llama", "--example"])
+        .arg(target.join(format!("release/examples/llama{EXE_SUFFIX}")))
+        .arg("--out")
+        .arg(target.join("compare"))
+        .args(arguments))
+}
+
 /// Runs ruff and mypy on the comparison's source.
 pub fn lint() -> Result<()> {
-    let python = environment(&["mypy==2.5.0", "ruff==0.17.8"])?;
+    let python = environment(&[LLAMA_REQUIREMENTS, ["mypy==2.5.0", "ruff==0.17.8"]].concat())?;
     let checks: [&[&str]; 3] =
         [&["ruff", "format", "--check"], &["ruff", "check"], &["mypy", "compare", "pytorch"]];
     checks.into_iter().try_for_each(|check| {
@@ -48,6 +71,10 @@ fn environment(more: &[&str]) -> Result<PathBuf> {
     let requirements = workspace::root().join("benches/compare/requirements.txt");
     let install =
         ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"];
-    run(Command::new(&python).args(install).arg(requirements).args(more))?;
+    run(Command::new(&python)
+        .current_dir(workspace::root())
+        .args(install)
+        .arg(requirements)
+        .args(more))?;
     Ok(python)
 }

@@ -1,7 +1,7 @@
 //! Every benchmark, in one program so that the bundle carries the libraries once.
 //!
-//! A first argument of `compare` runs the GPU comparison. Any other arguments are criterion's, and
-//! a filter that begins with a group's name, such as `graph/gpu`, also spares setting up the rest.
+//! A first argument of `compare` runs the GPU comparison, and one of `model` times the steps of a
+//! language model. Any other arguments are criterion's, and a filter that begins with a group's name, such as `graph/gpu`, also spares setting up the rest.
 
 mod fused;
 mod graph;
@@ -12,7 +12,7 @@ use std::env;
 
 use clap::Parser;
 use criterion::Criterion;
-use cutensor_benches::compare;
+use cutensor_benches::{compare, model};
 
 type Group = fn(&mut Criterion) -> cutensor::Result<()>;
 
@@ -30,6 +30,9 @@ fn main() -> anyhow::Result<()> {
     let first = env::args().nth(1).unwrap_or_default();
     if first == "compare" {
         return compare::run(&compare::Options::parse_from(env::args_os().skip(1))).map(drop);
+    }
+    if first == "model" {
+        return model::run(&model::Options::parse_from(env::args_os().skip(1)));
     }
     let is_named = |name: &str| name.starts_with(&first) || first.starts_with(name);
     let names_any = GROUPS.iter().any(|(name, _)| is_named(name));

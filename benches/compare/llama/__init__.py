@@ -1,0 +1,1 @@
+"""A real language model, beside llama.cpp built for this machine."""
