@@ -67,7 +67,7 @@ impl Operand {
 }
 
 fn modes(labels: &str) -> Vec<Mode> {
-    labels.bytes().map(Mode::from).collect()
+    labels.chars().map(|label| label as Mode).collect()
 }
 
 /// All that one execution needs.

@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     block_sparse: "docs/block-sparse.md",
+    gradients: "docs/gradients.md",
     fusion: "docs/fusion.md",
     graphs: "docs/graphs.md",
     language_models: "docs/language-models.md",

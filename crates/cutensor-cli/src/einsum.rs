@@ -55,7 +55,7 @@ impl Einsum {
         }
         let job = Job {
             operation: &operation,
-            options: self.ordering.apply(self.settings.plan_options()),
+            options: self.ordering.apply(&self.equation, self.settings.plan_options())?,
             operands,
             scalars: vec![Scalar::ONE],
             destinations: vec![self.output.as_deref().map(Destination::new).transpose()?],

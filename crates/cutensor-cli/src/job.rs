@@ -3,7 +3,9 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use cutensor::{Input, Installation, Lower, Plan, PlanOptions, Scalar, Tensor, TensorDescriptor};
+use cutensor::{
+    Explanation, Input, Installation, Lower, Plan, PlanOptions, Scalar, Tensor, TensorDescriptor,
+};
 
 use crate::bytes::byte_length;
 use crate::destination::Destination;
@@ -31,6 +33,7 @@ impl Job<'_> {
             DeviceChoice::Cuda(ordinal) if settings.explain && Installation::count_gpus() == 0 => {
                 let (explanation, planning) =
                     timed(|| cutensor::explain_for_cuda(self.operation, &self.options))?;
+                warn(&explanation)?;
                 let (device, description) =
                     (format!("cuda:{ordinal}"), "no GPU here; routed for sm_90".into());
                 Report { device, description, explanation, planning, best: None }
@@ -48,18 +51,18 @@ impl Job<'_> {
                     options = options.with_tuning_memory(bytes.try_into().unwrap_or(usize::MAX));
                 }
                 let (plan, planning) = timed(|| device.plan_with(self.operation, &options))?;
+                // A warning that slices multiply the work is of no use once that work is done.
+                let explanation = plan.explain();
+                warn(&explanation)?;
                 let best = if settings.explain {
                     None
                 } else {
                     Some(self.execute(&plan, settings.repeat.get())?)
                 };
                 let (device, description) = (device.to_string(), device.description());
-                Report { device, description, explanation: plan.explain(), planning, best }
+                Report { device, description, explanation, planning, best }
             }
         };
-        for note in report.explanation.notes() {
-            crate::print_to(io::stderr(), format_args!("warning: {note}"))?;
-        }
         let text = if settings.json { report.to_json().to_string() } else { report.to_string() };
         if prints_result { crate::print_to(io::stderr(), text) } else { crate::print(text) }
     }
@@ -106,6 +109,11 @@ impl Job<'_> {
         files.into_iter().try_for_each(|(_, file)| file.commit())?;
         Ok(best)
     }
+}
+
+fn warn(explanation: &Explanation) -> Outcome {
+    let mut notes = explanation.notes().iter();
+    notes.try_for_each(|note| crate::print_to(io::stderr(), format_args!("warning: {note}")))
 }
 
 fn timed<T>(work: impl FnOnce() -> cutensor::Result<T>) -> Outcome<(T, Duration)> {

@@ -6,6 +6,8 @@ use std::time::Duration;
 use cutensor::{Explanation, StepExplanation, Timing};
 use serde_json::{Value, json};
 
+use crate::network::label;
+
 /// A run lists this many steps. `--explain` and `--json` list all.
 const STEPS_SHOWN: usize = 12;
 
@@ -26,6 +28,9 @@ impl Report {
             "flops": count(self.explanation.flops()),
             "workspace_bytes": self.explanation.workspace_bytes(),
             "slices": self.explanation.slice_count(),
+            "sliced_labels": self.sliced_labels().collect::<Vec<_>>(),
+            "slicing_overhead": self.explanation.slicing_overhead(),
+            "cap_without_overhead": self.explanation.cap_without_overhead(),
             "order": self.explanation.order(),
             "notes": self.explanation.notes(),
             "plan_seconds": self.planning.as_secs_f64(),
@@ -35,6 +40,10 @@ impl Report {
         }
         report["steps"] = self.explanation.steps().iter().map(step_json).collect();
         report
+    }
+
+    fn sliced_labels(&self) -> impl Iterator<Item = (String, usize)> {
+        self.explanation.sliced_modes().iter().map(|&(mode, length)| (label(mode), length))
     }
 }
 
@@ -74,6 +83,10 @@ fn count(count: u128) -> Value {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "device: {} ({})", self.device, self.description)?;
+        let cuts = self.sliced_labels().map(|(label, length)| format!("{label}={length}"));
+        if self.explanation.slice_count() > 1 {
+            writeln!(f, "sliced: {}", cuts.collect::<Vec<_>>().join(","))?;
+        }
         let Some(best) = self.best else {
             return write!(f, "{}\nplanned in {:.2?}", self.explanation, self.planning);
         };

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::Engine;
+use crate::lowering::SliceSummary;
+use crate::{Engine, Mode};
 
 /// A plan's account of itself. Its wording and its choice of engines may change in any release.
 ///
@@ -23,6 +24,7 @@ pub struct Explanation {
     workspace_bytes: usize,
     order: Vec<(usize, usize)>,
     slice_count: usize,
+    summary: SliceSummary,
     notes: Vec<String>,
 }
 
@@ -83,21 +85,30 @@ impl Timing {
 impl Explanation {
     #[doc(hidden)]
     pub fn new(steps: Vec<StepExplanation>, workspace_bytes: usize) -> Self {
-        Self { steps, workspace_bytes, order: vec![], slice_count: 1, notes: vec![] }
+        let (order, summary, notes) = Default::default();
+        Self { steps, workspace_bytes, order, slice_count: 1, summary, notes }
     }
 
     #[doc(hidden)]
-    pub fn with_network(self, order: Vec<(usize, usize)>, slice_count: usize) -> Self {
-        Self { order, slice_count, ..self }
+    pub fn with_network(
+        self,
+        order: Vec<(usize, usize)>,
+        slice_count: usize,
+        summary: SliceSummary,
+    ) -> Self {
+        Self { order, slice_count, summary, ..self }
     }
 
+    /// Puts `notes` after those already known.
     #[doc(hidden)]
-    pub fn with_notes(self, notes: Vec<String>) -> Self {
-        Self { notes, ..self }
+    pub fn with_notes(mut self, notes: Vec<String>) -> Self {
+        self.notes.extend(notes);
+        self
     }
 
-    /// What a user should be told about the plan as a whole: a tuning file that was passed over, or
-    /// an alternative that gave a wrong result. Each note is also logged as a warning.
+    /// What a user should be told about the plan as a whole: slices that multiply the work, a tuning
+    /// file that was passed over, or an alternative that gave a wrong result.
+    /// Each note is also logged as a warning.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -111,6 +122,25 @@ impl Explanation {
     /// How many slices the work is divided into.
     pub fn slice_count(&self) -> usize {
         self.slice_count
+    }
+
+    /// The modes that are sliced, each with the length of its pieces, as
+    /// [`with_sliced_modes`](crate::PlanOptions::with_sliced_modes) takes them. From one slice to the
+    /// next, the last changes fastest.
+    pub fn sliced_modes(&self) -> &[(Mode, usize)] {
+        &self.summary.modes
+    }
+
+    /// How many times the operations of the cheapest order, with no cap and no slices, the whole
+    /// operation takes. It is 1 where slices and the cap cost nothing.
+    pub fn slicing_overhead(&self) -> f64 {
+        self.summary.overhead
+    }
+
+    /// Where the workspace cap adds to the [overhead](Self::slicing_overhead), a cap that would add at
+    /// most a hundredth.
+    pub fn cap_without_overhead(&self) -> Option<usize> {
+        self.summary.cap_without_overhead
     }
 
     /// The steps, in the order that they run. Work with an empty output has none.

@@ -76,10 +76,7 @@ pub(crate) enum Invalid {
     Operator { operator: &'static str, place: String, dtype: DType },
     #[error("the comparison {operator} is available in fused programs only")]
     Comparison { operator: &'static str },
-    #[error(
-        "a block-sparse contraction has no dense form to change; pass its output and its C to \
-         `block_sparse_contraction`"
-    )]
+    #[error("a block-sparse operation has no dense form to change; use `with_output_blocks`")]
     NotDense,
     #[error("unknown type '{name}'; the types are {known}")]
     TypeName { name: String, known: String },

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::ComputeType;
+use crate::{ComputeType, Mode};
 
 /// What runs a step.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -74,7 +74,7 @@ pub enum WorkspacePreference {
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum SearchEffort {
-    /// One greedy pass, for a plan that runs once on small tensors.
+    /// A few greedy passes, for a plan that runs once on small tensors.
     Low,
     /// In proportion to the cost of the best order so far, up to a few seconds.
     #[default]
@@ -114,6 +114,10 @@ pub struct PlanOptions {
     search_effort: SearchEffort,
     order: Option<Arc<[(usize, usize)]>>,
     min_slices: usize,
+    search_seed: u64,
+    sliced_modes: Option<Arc<[(Mode, usize)]>>,
+    /// As bits, which unlike a float can be hashed.
+    max_slicing_overhead: Option<u64>,
 }
 
 impl PlanOptions {
@@ -202,8 +206,8 @@ impl PlanOptions {
         Self { workspace_preference, ..self }
     }
 
-    /// Limits the plan's scratch memory, intermediates included. A sum of products is sliced to
-    /// fit. A plan that cannot fit fails with the bytes that it needs.
+    /// Limits the plan's scratch memory, intermediates included. A sum of products is reordered
+    /// or sliced to fit. A plan that cannot fit fails with the bytes that it needs.
     #[must_use]
     pub fn with_workspace_cap(self, bytes: usize) -> Self {
         Self { workspace_cap: Some(bytes), ..self }
@@ -220,6 +224,13 @@ impl PlanOptions {
     #[must_use]
     pub fn with_search_effort(self, search_effort: SearchEffort) -> Self {
         Self { search_effort, ..self }
+    }
+
+    /// Seeds the search for an order and for slices. The default is 0. Equal seeds give equal plans, so
+    /// several machines can each try one, and all plan with the best.
+    #[must_use]
+    pub fn with_search_seed(self, seed: u64) -> Self {
+        Self { search_seed: seed, ..self }
     }
 
     /// Contracts a sum of products in this order, written as NumPy's and opt_einsum's paths are.
@@ -239,6 +250,25 @@ impl PlanOptions {
         Self { min_slices: count, ..self }
     }
 
+    /// Slices a sum of products along exactly these modes, each into pieces of the length beside it.
+    /// A mode that cotengra slices has the length 1, and an empty list forbids slicing. An einsum's
+    /// label is the mode of its code point. This overrides [`with_min_slices`](Self::with_min_slices).
+    ///
+    /// Planning fails as invalid, naming the mode, if it is unknown, repeated or summed within one
+    /// factor, if a length is 0, or if more than two lengths leave a remainder.
+    #[must_use]
+    pub fn with_sliced_modes(self, lengths: impl IntoIterator<Item = (Mode, usize)>) -> Self {
+        Self { sliced_modes: Some(lengths.into_iter().collect()), ..self }
+    }
+
+    /// Has planning fail if the [slicing overhead](crate::Explanation::slicing_overhead) would exceed
+    /// `factor`, which is at least 1. The error is [`OutOfMemory`](crate::ErrorKind::OutOfMemory) and
+    /// names a cap that would do, or [`Unsupported`](crate::ErrorKind::Unsupported) if no cap would.
+    #[must_use]
+    pub fn with_max_slicing_overhead(self, factor: f64) -> Self {
+        Self { max_slicing_overhead: Some(factor.to_bits()), ..self }
+    }
+
     /// These options without those about a whole plan, which would only dilute the caches of steps.
     #[doc(hidden)]
     #[must_use]
@@ -247,6 +277,9 @@ impl PlanOptions {
             search_effort: SearchEffort::Default,
             order: None,
             min_slices: 0,
+            search_seed: 0,
+            sliced_modes: None,
+            max_slicing_overhead: None,
             tuning_time: Duration::ZERO,
             tuning_memory: None,
             tuning_file: None,
@@ -274,6 +307,30 @@ impl PlanOptions {
     /// The fewest slices wanted.
     pub fn min_slices(&self) -> usize {
         self.min_slices.max(1)
+    }
+
+    /// The seed of the search.
+    pub fn search_seed(&self) -> u64 {
+        self.search_seed
+    }
+
+    /// The caller's sliced modes, each with the length of its pieces.
+    pub fn sliced_modes(&self) -> Option<&[(Mode, usize)]> {
+        self.sliced_modes.as_deref()
+    }
+
+    /// The most by which slicing may multiply the operations.
+    pub fn max_slicing_overhead(&self) -> Option<f64> {
+        self.max_slicing_overhead.map(f64::from_bits)
+    }
+
+    pub(crate) fn uncapped(self) -> Self {
+        Self { workspace_cap: None, ..self }
+    }
+
+    /// Whether the caller wants slices, whatever the memory.
+    pub(crate) fn asks_for_slices(&self) -> bool {
+        self.sliced_modes().map_or(self.min_slices() > 1, |modes| !modes.is_empty())
     }
 
     /// The forced engine.

@@ -66,6 +66,32 @@ impl Scalar {
         self.to_integer().is_some_and(|integer| (lowest..lowest + (1 << bits)).contains(&integer))
     }
 
+    /// Whether arithmetic in `dtype` can multiply by it. Integers wrap, so a factor of −1 means as much to
+    /// unsigned types as to signed.
+    #[doc(hidden)]
+    pub fn is_factor_of(self, dtype: DType) -> bool {
+        let wraps = |integer: i128| integer.unsigned_abs() >> (8 * dtype.size()) == 0;
+        self.fits(dtype)
+            || dtype.is_integer()
+                && !dtype.is_signed_integer()
+                && self.to_integer().is_some_and(wraps)
+    }
+
+    /// The product of two [factors](Self::is_factor_of) of `dtype`.
+    #[doc(hidden)]
+    pub fn times(self, other: Self, dtype: DType) -> Self {
+        let (x, y) = (self.to_complex(), other.to_complex());
+        Self(match (self.to_integer(), other.to_integer()) {
+            (Some(1), _) => other.0,
+            (_, Some(1)) => self.0,
+            (Some(x), Some(y)) if !(dtype.is_float() || dtype.is_complex()) => {
+                Number::Integer(x.wrapping_mul(y))
+            }
+            _ if x.im == 0.0 && y.im == 0.0 => Number::Float((x.re * y.re).into()),
+            _ => Number::Float(x * y),
+        })
+    }
+
     /// The bits of the value as `dtype`, in the low end; a complex number's real part is lowest.
     /// Integers wrap. What else does not [fit](Self::fits) gives an unspecified value.
     #[doc(hidden)]

@@ -2,11 +2,14 @@
 
 use cutensor_core::launch::Launch;
 use cutensor_core::operation::Form;
+use cutensor_core::sparse::Copies;
 use cutensor_core::work::Work;
-use cutensor_core::{Engine, Error, ErrorKind, PlanOptions, Result, StepExplanation};
+use cutensor_core::{
+    BlockSparseOperand, Engine, Error, ErrorKind, PlanOptions, Result, StepExplanation,
+};
 
 use crate::bounded::BoundedPlan;
-use crate::contraction::{self, Contraction};
+use crate::contraction::{self, Contraction, Grouped};
 use crate::indexing::IndexingPlan;
 use crate::loops::{self, LoopPlan};
 use crate::product::ProductPlan;
@@ -34,6 +37,7 @@ enum Body {
 pub(crate) enum Route {
     Nothing,
     Contraction(Contraction),
+    Grouped(Box<Grouped>),
     Product(Box<ProductPlan>),
     Indexing(IndexingPlan),
     Loops(Box<LoopPlan>),
@@ -56,6 +60,17 @@ impl StepPlan {
         Ok(Self { work: work.clone(), body })
     }
 
+    /// The tensors of a product of blocks that are best converted beforehand, if there are any. The
+    /// kernels for small blocks take one type.
+    pub fn copies(work: &Work) -> Option<Copies> {
+        let (operands, dtype) = (work.table()?.operands(), work.descriptor()?.arithmetic_type());
+        let differs = |it: &BlockSparseOperand| it.tensor().dtype() != dtype;
+        let factors: &[_; 2] = operands.factors().as_array()?;
+        let output = differs(operands.output()) || operands.addend().is_some_and(differs);
+        let copies = Copies { factors: factors.each_ref().map(differs), output };
+        (copies != Copies::default() && (dtype.is_float() || dtype.is_complex())).then_some(copies)
+    }
+
     /// The ways to run `work` that are worth timing beside that of [`new`](Self::new), most
     /// promising first. Each gives a plan of its own that fits the cap, and none is expected to be
     /// many times slower. Equal arguments give equal lists on one machine.
@@ -64,7 +79,7 @@ impl StepPlan {
             return vec![];
         };
         let (base, others) = match &usual {
-            Route::Nothing | Route::Indexing(_) => return vec![],
+            Route::Nothing | Route::Grouped(_) | Route::Indexing(_) => return vec![],
             Route::Contraction(plan) => {
                 let loops = plan.is_rivalled_by_loops().then(loops::Choices::default);
                 let others = plan.alternatives().into_iter().map(RouteChoices::Contraction);
@@ -170,6 +185,9 @@ impl Route {
         cap: Option<usize>,
         isa: Isa,
     ) -> Result<Self> {
+        if let Some((operation, table)) = work.descriptor().zip(work.table()) {
+            return Ok(Self::Grouped(Grouped::new(operation, table, threads, cap, isa)?.into()));
+        }
         let nest = work.nest();
         let is_plain =
             work.descriptor().is_some_and(|it| it.form() == Form::SumProduct { factors: 2 });
@@ -206,6 +224,7 @@ impl Route {
         match self {
             Self::Nothing | Self::Indexing(_) => 0,
             Self::Contraction(plan) => plan.workspace_bytes(),
+            Self::Grouped(plan) => plan.workspace_bytes(),
             Self::Product(plan) => plan.workspace_bytes(),
             Self::Loops(plan) => plan.workspace_bytes(),
         }
@@ -220,6 +239,7 @@ impl Route {
             match self {
                 Self::Nothing => {}
                 Self::Contraction(plan) => plan.run(launch, threads),
+                Self::Grouped(plan) => plan.run(launch, threads),
                 Self::Product(plan) => plan.run(launch, threads),
                 Self::Indexing(plan) => plan.run(launch, threads),
                 Self::Loops(plan) => plan.run(launch, threads),
@@ -255,6 +275,7 @@ impl Route {
         match self {
             Self::Nothing => 1,
             Self::Contraction(plan) => plan.workers(),
+            Self::Grouped(plan) => plan.workers(),
             Self::Product(plan) => plan.workers(),
             Self::Indexing(plan) => plan.workers(),
             Self::Loops(plan) => plan.workers(),
@@ -265,6 +286,7 @@ impl Route {
         match self {
             Self::Nothing => "nothing".to_owned(),
             Self::Contraction(plan) => plan.name(),
+            Self::Grouped(_) => "grouped products".to_owned(),
             Self::Product(_) => "product in blocks".to_owned(),
             Self::Indexing(plan) => plan.name().to_owned(),
             Self::Loops(plan) => plan.name(),
@@ -275,6 +297,7 @@ impl Route {
         match self {
             Self::Nothing => "there is nothing to write".to_owned(),
             Self::Contraction(plan) => plan.why(),
+            Self::Grouped(plan) => plan.describe(),
             Self::Product(plan) => plan.describe(),
             Self::Indexing(plan) => plan.describe(),
             Self::Loops(plan) => plan.describe(),

@@ -43,6 +43,7 @@ mod cache_files;
 #[cfg(feature = "cuda")]
 pub mod cudarc_0_19;
 mod device;
+mod display;
 mod einsum;
 #[cfg(feature = "cuda")]
 mod installation;
@@ -51,13 +52,14 @@ mod mistake;
 pub mod ndarray_0_17;
 mod plan;
 mod recent_plans;
+mod subviews;
 mod tensor;
 mod view;
 
 pub use cutensor_core::lowering::Lower;
 pub use cutensor_core::{
     Algorithm, BinaryOp, Block, BlockSparseDescriptor, BlockSparseOperand, ComputeType, DType,
-    DataType, Element, Engine, Error, ErrorKind, Explanation, Mode, OperandDescriptor,
+    DataType, Element, Engine, Error, ErrorKind, Explanation, Gradients, Mode, OperandDescriptor,
     OperationDescriptor, OperationKind, PlanOptions, ReductionOp, Result, Scalar, SearchEffort,
     StepExplanation, TensorDescriptor, Timing, UnaryOp, WorkspacePreference,
 };
@@ -65,7 +67,7 @@ pub use cutensor_core::{
 #[doc(hidden)]
 pub use cutensor_cuda::{Probe, ProbeSet};
 pub use device::Device;
-pub use einsum::{einsum, einsum_as};
+pub use einsum::{Factor, einsum, einsum_as};
 pub use half::{bf16, f16};
 #[cfg(feature = "cuda")]
 pub use installation::{Installation, Library};

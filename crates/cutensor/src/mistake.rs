@@ -66,6 +66,16 @@ pub(crate) enum Mistake {
     WorkspaceSize { found: usize, needed: usize },
     #[error("{slices:?} is not a range of one or more of the plan's {count} slice(s)")]
     Slices { slices: Range<usize>, count: usize },
+    #[error("the view is {found}, but the blocks lie in {expected}")]
+    NotTheBuffer { found: TensorDescriptor, expected: TensorDescriptor },
+    #[error("the tensor stores no block at {coordinates:?}")]
+    NoBlock { coordinates: Vec<usize> },
+    #[error("the tensor is on {device}, so it has no slice; use `to_vec` or `to_device`")]
+    NotOnHost { device: String },
+    #[error("element {index} is a byte other than 0 and 1, which no `bool` is; use `to_vec`")]
+    NotBool { index: usize },
+    #[error("the plan has {count} outputs, and `run` returns one; use `run_into`")]
+    SeveralOutputs { count: usize },
     #[error("einsum needs at least one operand")]
     NoOperands,
 }

@@ -1,4 +1,4 @@
-//! Views of the arrays of ndarray 0.17, in any layout and with no copy.
+//! Einsum on the arrays of ndarray 0.17, and views of them, in any layout and with no copy.
 //!
 //! ```
 //! use cutensor::Device;
@@ -17,9 +17,54 @@
 //! The views are of host memory, so they are for plans on the CPU.
 
 pub use ndarray;
-use ndarray::{ArrayRef, Dimension};
+use ndarray::{ArrayBase, ArrayRef, Data, Dimension};
 
 use crate::{Element, Result, TensorDescriptor, TensorView, TensorViewMut};
+
+/// An array or a view of elements `T`, of any dimension.
+pub trait Operand<T> {
+    /// As [`view`].
+    ///
+    /// # Errors
+    /// As there.
+    fn tensor_view(&self) -> Result<TensorView<'_>>;
+}
+
+impl<T: Element, S: Data<Elem = T>, D: Dimension> Operand<T> for ArrayBase<S, D> {
+    fn tensor_view(&self) -> Result<TensorView<'_>> {
+        view(self)
+    }
+}
+
+/// Evaluates a NumPy einsum equation into a new array, on [`Device::cpu`](crate::Device::cpu). The plans of
+/// recent calls, and their scratch memory, are kept for the whole process.
+///
+/// ```
+/// use cutensor::ndarray_0_17::einsum;
+/// use ndarray::array;
+///
+/// let (matrix, vector) = (array![[1., 2., 3.], [4., 5., 6.]], array![10., 1.]);
+/// assert_eq!(einsum("ij,j->i", &[&matrix.t(), &vector])?, array![14., 25., 36.].into_dyn());
+/// # Ok::<(), cutensor::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`einsum`](crate::einsum()).
+#[cfg(feature = "cpu")]
+pub fn einsum<T: Element>(
+    equation: &str,
+    operands: &[&dyn Operand<T>],
+) -> Result<ndarray::ArrayD<T>> {
+    static DEVICE: std::sync::LazyLock<crate::Device> =
+        std::sync::LazyLock::new(crate::Device::cpu);
+    let views = operands.iter().map(|operand| operand.tensor_view()).collect::<Result<Vec<_>>>()?;
+    let (operation, inputs) = crate::einsum::describe(equation, views)?;
+    let (plan, layout) = (DEVICE.plan_cached(&operation)?, operation.output());
+    let mut elements = crate::tensor::zeroed(layout.element_count())?;
+    plan.run_into(inputs, [TensorViewMut::from_slice(&mut elements, layout, 0)?])?;
+    Ok(ndarray::ArrayD::from_shape_vec(layout.extents(), elements)
+        .expect("the layout is row-major"))
+}
 
 /// The layout of `array`, for describing an operation on it.
 ///

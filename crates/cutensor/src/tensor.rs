@@ -131,23 +131,87 @@ impl Tensor {
     /// If `T` is not the tensor's type, the memory is not available, or the GPU reports a failure.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         check_type::<T>(self.dtype())?;
-        let (count, length) = (self.descriptor.element_count(), byte_length(&self.descriptor));
-        let mut elements = Vec::<T>::new();
-        elements.try_reserve_exact(count).map_err(|_| {
-            Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {length} bytes"))
-        })?;
-        // SAFETY: the capacity holds `length` bytes, which are initialised before they are borrowed.
+        let mut elements = zeroed::<T>(self.descriptor.element_count())?;
+        // SAFETY: the elements are initialised and have no padding. Every bit pattern is a value of each
+        // element type but `bool`, which is made 0 or 1 before the vector is used again.
         let bytes = unsafe {
-            elements.as_mut_ptr().write_bytes(0, count);
-            std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast::<u8>(), length)
+            std::slice::from_raw_parts_mut(
+                elements.as_mut_ptr().cast::<u8>(),
+                byte_length(&self.descriptor),
+            )
         };
-        self.storage.read(0, bytes)?;
+        let outcome = self.storage.read(0, bytes);
         if T::DTYPE == DType::Bool {
             bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        // SAFETY: every bit pattern is a value of each element type but `bool`, now 0 or 1.
-        unsafe { elements.set_len(count) };
-        Ok(elements)
+        outcome.map(|()| elements)
+    }
+
+    /// The elements of a tensor on the CPU, in row-major order and with no copy: for LAPACK, say.
+    ///
+    /// ```
+    /// use cutensor::{DType, Device, Tensor};
+    ///
+    /// let mut matrix = Tensor::zeros(&Device::cpu(), &[2, 2], DType::F64)?;
+    /// matrix.as_mut_slice::<f64>()?[3] = 7.;
+    /// assert_eq!(matrix.as_slice::<f64>()?, [0., 0., 0., 7.]);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `T` is not the tensor's type, the tensor is on a GPU, or it is of `bool` and was
+    /// [given](Self::write_bytes) a byte other than 0 and 1.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        check_type::<T>(self.dtype())?;
+        let bytes = self
+            .storage
+            .as_slice()
+            .ok_or_else(|| Mistake::NotOnHost { device: self.device.to_string() })?;
+        if T::DTYPE == DType::Bool
+            && let Some(index) = bytes.iter().position(|&byte| byte > 1)
+        {
+            return Err(Mistake::NotBool { index }.into());
+        }
+        // SAFETY: host storage is initialised, aligned for any element and as long as the tensor. Every
+        // bit pattern is a value of each element type but `bool`, which has been checked.
+        Ok(unsafe {
+            std::slice::from_raw_parts(bytes.as_ptr().cast(), self.descriptor.element_count())
+        })
+    }
+
+    /// As [`as_slice`](Self::as_slice), for writing.
+    ///
+    /// # Errors
+    /// As there.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        let count = self.as_slice::<T>()?.len();
+        let bytes = self.storage.as_mut_slice().expect("only host storage has a slice");
+        // SAFETY: as in `as_slice`, and an element has no padding, so the bytes stay initialised.
+        Ok(unsafe { std::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count) })
+    }
+
+    /// A copy on `device`. It waits for any GPU at either end, and between two it passes through the host.
+    ///
+    /// # Errors
+    /// If the memory is not available, or a GPU reports a failure.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        /// Bounds the host memory that a copy from a GPU takes.
+        const STAGED_BYTES: usize = 32 << 20;
+        let mut copy = Self::for_overwriting(device, &self.descriptor)?;
+        match (self.storage.as_slice(), copy.storage.as_mut_slice()) {
+            (Some(source), _) => copy.storage.write(0, source)?,
+            (None, Some(destination)) => self.storage.read(0, destination)?,
+            (None, None) => {
+                let length = byte_length(&self.descriptor);
+                let mut stage = vec![0; length.min(STAGED_BYTES)];
+                for offset in (0..length).step_by(STAGED_BYTES) {
+                    let part = &mut stage[..STAGED_BYTES.min(length - offset)];
+                    self.storage.read(offset, part)?;
+                    copy.storage.write(offset, part)?;
+                }
+            }
+        }
+        Ok(copy)
     }
 
     /// Replaces the native-endian bytes at `offset`, for callers that know the type only at run time.
@@ -197,6 +261,23 @@ impl Tensor {
         }
         Ok(())
     }
+}
+
+/// `count` zeros, of a size that can be addressed.
+pub(crate) fn zeroed<T: Element>(count: usize) -> Result<Vec<T>> {
+    let mut elements = Vec::<T>::new();
+    elements.try_reserve_exact(count).map_err(|_| {
+        Error::new(
+            ErrorKind::OutOfMemory,
+            format!("cannot allocate {} bytes", count * size_of::<T>()),
+        )
+    })?;
+    // SAFETY: the capacity holds the elements, and zero bits are a value of each element type.
+    unsafe {
+        elements.as_mut_ptr().write_bytes(0, count);
+        elements.set_len(count);
+    }
+    Ok(elements)
 }
 
 fn byte_length(descriptor: &TensorDescriptor) -> usize {

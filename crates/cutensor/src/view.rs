@@ -171,23 +171,6 @@ impl<'a> TensorView<'a> {
         Ok(Self { tensor: self.tensor.broadcast(extents)?, ..self })
     }
 
-    /// Reorders the axes, with no copy.
-    ///
-    /// # Errors
-    /// As [`TensorDescriptor::permute`].
-    pub fn permute(self, axes: &[usize]) -> Result<Self> {
-        Ok(Self { tensor: self.tensor.permute(axes)?, ..self })
-    }
-
-    /// Keeps `length` positions of `axis`, from `start`.
-    ///
-    /// # Errors
-    /// If the axis has no such positions.
-    pub fn narrow(self, axis: usize, start: usize, length: usize) -> Result<Self> {
-        let (tensor, offset) = self.tensor.narrow(axis, start, length)?;
-        Ok(Self { start: advance(self.start, offset, &tensor), tensor, ..self })
-    }
-
     /// The bytes along the last axis of a `U8` view, which are contiguous, as elements of `dtype`. There
     /// is none unless they, and the other strides, are whole elements. An execution checks the alignment.
     #[doc(hidden)]
@@ -327,23 +310,6 @@ impl<'a> TensorViewMut<'a> {
             tensor: self.tensor.clone(),
         }
     }
-
-    /// Reorders the axes, with no copy.
-    ///
-    /// # Errors
-    /// As [`TensorDescriptor::permute`].
-    pub fn permute(self, axes: &[usize]) -> Result<Self> {
-        Ok(Self { tensor: self.tensor.permute(axes)?, ..self })
-    }
-
-    /// Keeps `length` positions of `axis`, from `start`.
-    ///
-    /// # Errors
-    /// If the axis has no such positions.
-    pub fn narrow(self, axis: usize, start: usize, length: usize) -> Result<Self> {
-        let (tensor, offset) = self.tensor.narrow(axis, start, length)?;
-        Ok(Self { start: advance(self.start, offset, &tensor), tensor, ..self })
-    }
 }
 
 impl Memory<'_> {
@@ -356,11 +322,6 @@ impl MemoryMut<'_> {
     pub(crate) fn host<T>(pointer: *mut T) -> Self {
         Self::Host(pointer.expose_provenance(), PhantomData)
     }
-}
-
-/// Wraps, because a view from a pointer starts at zero and a negative stride goes below that.
-fn advance(start: usize, elements: isize, tensor: &TensorDescriptor) -> usize {
-    start.wrapping_add_signed(elements * tensor.dtype().size() as isize)
 }
 
 pub(crate) fn check_type<T: Element>(expected: DType) -> Result<()> {

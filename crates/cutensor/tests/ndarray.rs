@@ -1,6 +1,6 @@
 //! Arrays of every layout, against ndarray's own arithmetic.
 
-use cutensor::ndarray_0_17::{descriptor, view, view_mut};
+use cutensor::ndarray_0_17::{descriptor, einsum, view, view_mut};
 use cutensor::{Complex, Device, OperationDescriptor, Scalar};
 use ndarray::{Array, Array2, ArrayView2, Axis, IxDyn, ShapeBuilder, arr0, array, s};
 
@@ -93,4 +93,14 @@ fn writing_a_shared_array_leaves_its_twin_alone() {
     Device::cpu().einsum_into("ij->ji", [input], output, 1, 0).unwrap();
     assert_eq!(original, array![[1, 2], [3, 4]]);
     assert_eq!(twin, original.t());
+}
+
+#[test]
+fn einsum_returns_an_array() {
+    let (source, vector) = (sample(8, 8), array![1., -2., 3., 5.]);
+    for matrix in layouts(&source) {
+        let found = einsum("ij,jk,k->i", &[&matrix, &matrix, &vector]).unwrap();
+        assert_eq!(found, matrix.dot(&matrix.dot(&vector)).into_dyn());
+    }
+    assert!(einsum::<f64>("", &[]).is_err());
 }

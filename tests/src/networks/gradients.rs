@@ -24,15 +24,23 @@ pub fn random_gradients(cases: u64, device: &Device, options: &PlanOptions) {
     }
 }
 
-/// Checks the gradient of each input of `case`, whose type is `F64` or `ComplexF64`.
+/// Checks the gradient of each input of `case`, whose type is `F64` or `ComplexF64`: alone, and by reverse
+/// mode with all the other factors' and with some.
 ///
 /// The loss is Re Σ conj(cotangent)·output. It is linear in each input, so a difference is its
 /// derivative whatever the step.
 pub fn check_gradients(case: &Case, device: &Device, options: &PlanOptions) {
     let mut cotangent = case.output.clone();
     fill(&mut Rng::with_seed(1), &mut cotangent, Data::Random);
+    let all: Vec<_> = (0..case.formula.reduced_inputs().max(1)).collect();
+    let some: Vec<_> = all.iter().rev().copied().step_by(3).collect();
+    let together: Vec<_> = [all, some]
+        .iter()
+        .flat_map(|it| reverse_mode(case, it, &cotangent, device, options))
+        .collect();
     for index in 0..case.inputs.len() {
-        let found = gradient(case, index, &cotangent, device, options);
+        let mut ways = vec![gradient(case, index, &cotangent, device, options)];
+        ways.extend(together.iter().filter(|(own, _)| *own == index).map(|(_, it)| it.clone()));
         // An input whose elements share memory cannot be changed one element at a time.
         let (input, mut moved) = (&case.inputs[index].array, case.clone());
         let positions = input.positions();
@@ -49,13 +57,39 @@ pub fn check_gradients(case: &Case, device: &Device, options: &PlanOptions) {
             };
             let imaginary = if input.dtype.is_complex() { difference(Complex64::I) } else { 0.0 };
             let expected = Complex64::new(difference(Complex64::ONE), imaginary);
-            let found = found.get(element).complex();
-            assert!(
-                (found - expected).norm() < 1e-9 * (1.0 + base.abs()),
-                "element {element} of gradient {index} is {found}, but should be {expected}\n{case}"
-            );
+            for (way, found) in ways.iter().map(|it| it.get(element).complex()).enumerate() {
+                assert!(
+                    (found - expected).norm() < 1e-9 * (1.0 + base.abs()),
+                    "element {element} of gradient {index} is {found} in way {way}, but should be {expected}\n{case}"
+                );
+            }
         }
     }
+}
+
+/// The gradients of the `wanted` factors from one plan, each with its position.
+pub fn reverse_mode(
+    case: &Case,
+    wanted: &[usize],
+    cotangent: &Array,
+    device: &Device,
+    options: &PlanOptions,
+) -> Vec<(usize, Array)> {
+    let plan = device.plan_with(&case.descriptor().unwrap().gradients(wanted).unwrap(), options);
+    let plan = plan.unwrap_or_else(|error| panic!("{error}\n{case}"));
+    assert!(options.workspace_cap().is_none_or(|cap| plan.workspace_bytes() <= cap));
+    let arrays = [cotangent]
+        .into_iter()
+        .chain(case.inputs.iter().map(|it| &it.array))
+        .take(plan.inputs().len());
+    let buffers: Vec<_> = arrays.map(|array| Buffer::new(device, array).unwrap()).collect();
+    let inputs: Vec<Input> = buffers.iter().map(|buffer| buffer.view().unwrap().into()).collect();
+    let poisoned =
+        plan.outputs().iter().map(|it| Array::filled(it.dtype(), it.extents(), f64::NAN));
+    let mut outputs: Vec<_> = poisoned.map(|array| Buffer::new(device, &array).unwrap()).collect();
+    let mut views: Vec<_> = outputs.iter_mut().map(|it| it.view_mut().unwrap()).collect();
+    plan.execute(&inputs, &mut views, &[case.scalars[0].into()]).unwrap();
+    wanted.iter().copied().zip(outputs.iter().map(|it| it.read().unwrap())).collect()
 }
 
 fn loss(case: &Case, cotangent: &Array) -> f64 {

@@ -4,7 +4,7 @@ mod generate;
 mod gradients;
 
 pub use generate::network;
-pub use gradients::{check_gradients, random_gradients};
+pub use gradients::{check_gradients, random_gradients, reverse_mode};
 
 use cutensor::{DType, Device, ErrorKind, Plan, PlanOptions};
 use fastrand::Rng;
@@ -30,8 +30,8 @@ pub fn random_orders(cases: u64, types: &[DType], device: &Device, options: &Pla
     }
 }
 
-/// Checks seeded networks when they are sliced on request, and under the least cap that their
-/// refusal names.
+/// Checks seeded networks when they are sliced on request, under the least cap that their refusal
+/// names, and as that plan's order and sliced modes say.
 pub fn random_slices(cases: u64, types: &[DType], device: &Device, options: &PlanOptions) {
     let mut sliced_by_cap = 0;
     for seed in 0..cases {
@@ -44,6 +44,11 @@ pub fn random_slices(cases: u64, types: &[DType], device: &Device, options: &Pla
         assert!(plan.workspace_bytes() <= cap, "{}", plan.explain());
         sliced_by_cap += u64::from(plan.slice_count() > 1);
         check(&case, device, &options);
+
+        let kept = (options.with_order(plan.order().iter().copied()))
+            .with_sliced_modes(plan.sliced_modes().iter().copied());
+        assert_eq!(self::plan(&case, device, &kept).sliced_modes(), plan.sliced_modes());
+        check(&case, device, &kept);
     }
     assert!(5 * sliced_by_cap >= cases, "only {sliced_by_cap} were sliced");
 }

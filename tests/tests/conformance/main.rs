@@ -1,5 +1,6 @@
 //! Tests that every device must pass. Each runs on the CPU, on the simulator, and on a GPU.
 
+mod conveniences;
 mod damage;
 mod engines;
 mod errors;
@@ -11,6 +12,7 @@ mod networks;
 mod padding;
 mod pitfalls;
 mod reference;
+mod reverse;
 mod sparse;
 mod suite;
 mod tuning;

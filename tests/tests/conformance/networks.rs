@@ -2,8 +2,8 @@
 
 use cutensor::DType::{self, *};
 use cutensor::{
-    BinaryOp, Device, ErrorKind, OperationDescriptor, PlanOptions, Progress, ReductionOp, Tensor,
-    UnaryOp,
+    BinaryOp, Device, ErrorKind, Mode, OperationDescriptor, PlanOptions, Progress, ReductionOp,
+    Tensor, TensorDescriptor, UnaryOp,
 };
 use cutensor_tests::networks::{self, EXACT_TYPES};
 use cutensor_tests::{Array, Case, Formula, Loaded};
@@ -13,6 +13,7 @@ use crate::Target;
 crate::on_every_device!(
     any_order_gives_the_result,
     slices_give_the_result,
+    given_slices_give_the_result,
     ranges_of_slices_add_up,
     narrow_outputs_are_rounded_once,
     an_empty_sum_ignores_infinite_factors,
@@ -36,6 +37,19 @@ fn any_order_gives_the_result(target: &Target) {
 fn slices_give_the_result(target: &Target) {
     let (cases, types) = target.networks();
     networks::random_slices(cases, types, &target.device, &target.options);
+}
+
+fn given_slices_give_the_result(target: &Target) {
+    let array = |extents: &[usize]| Array::iota(F64, extents);
+    let pair = Case::einsum("ijk,jk->i", [array(&[5, 4, 3]), array(&[4, 3])]);
+    let network = Case::einsum("ij,jjk,kl->i", [array(&[5, 4]), array(&[4, 4, 3]), array(&[3, 2])]);
+    for case in [pair, network.accumulating(2)] {
+        let lengths = [('i', 2), ('j', 3), ('k', 1)].map(|(it, length)| (it as Mode, length));
+        let options = target.options.clone().with_sliced_modes(lengths);
+        let plan = target.device.plan_with(&case.descriptor().unwrap(), &options).unwrap();
+        assert_eq!((plan.slice_count(), plan.sliced_modes()), (3 * 2 * 3, &lengths[..]));
+        cutensor_tests::check(&case, &target.device, &options);
+    }
 }
 
 fn ranges_of_slices_add_up(target: &Target) {
@@ -182,6 +196,35 @@ fn a_lent_workspace_of_the_cap_is_enough_and_progress_is_reported() {
 }
 
 #[test]
+fn a_range_of_slices_is_explained_with_its_own_operations() {
+    // One product is made before the loop, and each slice is a row of the other two.
+    let options = PlanOptions::new()
+        .with_order([(2, 3), (0, 1), (0, 1)])
+        .with_sliced_modes([('i' as Mode, 1)]);
+    let plan = Device::cpu().plan_with(&chain(8).descriptor().unwrap(), &options).unwrap();
+    for range in [0..8, 0..1, 3..6] {
+        let expected = 2 * 8 * 8 * 8 + range.len() as u128 * 2 * (2 * 8 * 8);
+        assert_eq!(plan.slices(range).unwrap().explain().flops(), expected);
+    }
+}
+
+#[test]
+fn large_intermediates_are_sliced_unasked_unless_that_needs_a_missing_library() {
+    let layouts = [&[30_000, 100][..], &[40, 100, 100], &[30_000, 100]]
+        .map(|extents| TensorDescriptor::contiguous(extents, F64).unwrap());
+    let layer = OperationDescriptor::einsum("ab,cbe,ae->ac", &layouts).unwrap();
+    let flops = 2 * 30_000 * 40 * 100 * (100 + 1);
+
+    let plan = Device::cpu_serial().plan(&layer).unwrap();
+    assert!(plan.slice_count() > 1 && plan.workspace_bytes() < 64 << 20, "{}", plan.explain());
+    assert_eq!(plan.explain().flops(), flops);
+    cutensor_simulator::Options::new().without_nvrtc().run(|_| {
+        let plan = Device::cuda(0).unwrap().plan(&layer).unwrap();
+        assert_eq!((plan.slice_count(), plan.explain().flops()), (1, flops));
+    });
+}
+
+#[test]
 fn ranges_beyond_the_slices_are_named() {
     let options = PlanOptions::new().with_min_slices(4);
     let plan = Device::cpu().plan_with(&chain(8).descriptor().unwrap(), &options).unwrap();
@@ -208,9 +251,13 @@ fn what_has_no_gradient_is_refused_with_the_reason() {
         (
             Case::new(Formula::Binary(BinaryOp::Mul), "i,i->i", [F32; 2].map(vector)),
             0,
-            "not a dense",
+            "not a sum of products",
         ),
-        (Case::new(Formula::Reduction(ReductionOp::Max), "i->", [vector(F32)]), 0, "not a dense"),
+        (
+            Case::new(Formula::Reduction(ReductionOp::Max), "i->", [vector(F32)]),
+            0,
+            "not a sum of products",
+        ),
         (Case::einsum("i,i->", [F32, I32].map(vector)), 1, "it is i32"),
         (Case::einsum("i,i->", [ComplexF32, F32].map(vector)), 1, "real part"),
         (with_unary(F32, UnaryOp::Exp), 0, "not linear"),

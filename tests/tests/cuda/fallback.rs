@@ -80,7 +80,7 @@ mod nvrtc {
 
     #[test]
     #[ignore = "needs NVRTC"]
-    fn block_sparse_products_fall_back_to_single_blocks() {
+    fn block_sparse_products_fall_back_to_the_kernel() {
         cutensor_simulator::run(|simulator| {
             let device = gpu();
             simulator.refuse_executions(true);

@@ -117,7 +117,7 @@ fn widening_product(factors: DType, _: Engine) -> Result<Vec<Case>> {
 
 /// No product reaches the output's last block. A dense cuTENSOR call cannot fill that, so the row
 /// of that engine passes only through its block-sparse call.
-fn block_sparse(dtype: DType, _: Engine) -> Result<Vec<Case>> {
+fn block_sparse(dtype: DType, engine: Engine) -> Result<Vec<Case>> {
     let (m, k, n) = ([67, 1, 5], [19, 0, 3], [2, 35, 7]);
     let matrix = |sections, blocks: &[[usize; 2]], modes: [Mode; 2]| {
         BlockSparseOperand::new(BlockSparseDescriptor::new(sections, blocks, dtype)?, &modes)
@@ -133,7 +133,28 @@ fn block_sparse(dtype: DType, _: Engine) -> Result<Vec<Case>> {
         let scalar_count = operation.scalar_count();
         Ok(Case::new(name, operation, scalar_count))
     };
-    [("with C", Some(c)), ("without C", None)].into_iter().map(case).collect()
+    let mut cases = [("with C", Some(c.clone())), ("without C", None)]
+        .into_iter()
+        .map(case)
+        .collect::<Result<Vec<_>>>()?;
+    if engine == Engine::Nvrtc && dtype != DType::Bool {
+        // No library has these.
+        let signed = a.clone().with_coefficients([1, -1, -1, 2])?.with_unary(UnaryOp::Conjugate);
+        let transposed = matrix([k, m], &[[2, 0], [2, 1], [0, 2]], [1, 0])?;
+        let scalar =
+            BlockSparseOperand::new(BlockSparseDescriptor::new([[0; 0]; 0], [[]], dtype)?, &[])?;
+        for (name, factors, output) in [
+            ("transposed", vec![signed.clone()], transposed),
+            ("one element", vec![signed, a], scalar),
+        ] {
+            cases.push(Case::new(
+                name,
+                OperationDescriptor::block_sparse_sum_product(factors, None, output, compute)?,
+                1,
+            ));
+        }
+    }
+    Ok(cases)
 }
 
 fn reductions(dtype: DType, _: Engine) -> Result<Vec<Case>> {

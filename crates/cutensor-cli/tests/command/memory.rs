@@ -21,7 +21,7 @@ fn what_does_not_fit_is_refused_before_anything_is_loaded() {
         ("'ij,ij->' /dev/stdin hollow.npy", "the largest is f32[40000, 15000] in hollow.npy"),
         ("'ij->ji' /dev/stdin --threads 64", "results and workspace need"),
         (
-            "'ia,aj,jb,bi->' --shapes 40000x2,2x40000,40000x2,2x40000 --order '(0,1),(0,1),(0,1)'",
+            "'ia,aj,jb,bi->' --shapes 40000x2,2x40000,40000x2,2x40000 --order '(0,1),(0,1),(0,1)' --slice ''",
             "--memory-cap",
         ),
     ] {

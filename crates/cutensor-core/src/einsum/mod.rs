@@ -8,8 +8,8 @@ use equation::{Equation, Mistake, Term};
 
 use crate::extents::Extents;
 use crate::{
-    ComputeType, DType, Error, ErrorKind, Mode, OperandDescriptor, OperationDescriptor, Result,
-    TensorDescriptor,
+    BlockSparseDescriptor, BlockSparseOperand, ComputeType, DType, Error, ErrorKind, Mode,
+    OperandDescriptor, OperationDescriptor, Result, TensorDescriptor,
 };
 
 impl OperationDescriptor {
@@ -34,22 +34,10 @@ impl OperationDescriptor {
     /// [`ErrorKind::Invalid`] if the equation is malformed or does not fit the tensors, or the
     /// output's rank or size, or the number of operands, is past its limit.
     pub fn einsum(equation: &str, inputs: &[TensorDescriptor]) -> Result<Self> {
-        let equation = Equation::parse(equation)?;
-        if equation.inputs.len() != inputs.len() {
-            return Err(Mistake::OperandCount {
-                terms: equation.inputs.len(),
-                operands: inputs.len(),
-            }
-            .into());
-        }
-        let mut operands = Vec::with_capacity(inputs.len());
-        let mut ellipsis_rank = 0;
-        for (index, (term, tensor)) in equation.inputs.iter().zip(inputs).enumerate() {
-            let unlabelled = unlabelled_axes(index, term, tensor)?;
-            ellipsis_rank = ellipsis_rank.max(unlabelled);
-            operands.push(OperandDescriptor::new(tensor.clone(), &modes(term, unlabelled))?);
-        }
-        let output_modes = modes(&output_term(equation)?, ellipsis_rank);
+        let (terms, output_modes) = label(equation, inputs.iter().map(TensorDescriptor::extents))?;
+        let operands =
+            inputs.iter().zip(&terms).map(|(it, modes)| OperandDescriptor::new(it.clone(), modes));
+        let operands = operands.collect::<Result<Vec<_>>>()?;
         let extents = Extents::of(&operands, &label_name)?;
         let output_extents: Vec<_> = output_modes.iter().map(|&mode| extents.get(mode)).collect();
         let dtype =
@@ -63,6 +51,58 @@ impl OperationDescriptor {
             _ => Self::sum_product(operands, None, output, &output_modes, compute),
         }
     }
+
+    /// As [`einsum`](Self::einsum), for block-sparse tensors and [dense](BlockSparseDescriptor::dense)
+    /// ones. The [output](Self::output_blocks) has the blocks that are reached, packed.
+    ///
+    /// ```
+    /// # use cutensor_core as cutensor;
+    /// use cutensor::{BlockSparseDescriptor, DType, OperationDescriptor};
+    ///
+    /// let shift = BlockSparseDescriptor::new([[2, 3, 4, 5]; 2], [[0, 1], [1, 2], [2, 3]], DType::F64)?;
+    /// let cube = OperationDescriptor::block_sparse_einsum("ij,jk,kl->il", &vec![shift; 3])?;
+    /// assert_eq!(cube.output_blocks().unwrap().blocks()[0].coordinates(), [0, 3]);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`einsum`](Self::einsum) and [`BlockSparseDescriptor::of_sum_product`].
+    pub fn block_sparse_einsum(equation: &str, inputs: &[BlockSparseDescriptor]) -> Result<Self> {
+        let extents = |it: &BlockSparseDescriptor| {
+            Vec::from_iter(it.sections().iter().map(|it| it.iter().sum()))
+        };
+        let (terms, modes) = label(equation, inputs.iter().map(extents))?;
+        let factors =
+            inputs.iter().zip(&terms).map(|(it, modes)| BlockSparseOperand::new(it.clone(), modes));
+        let factors = factors.collect::<Result<Vec<_>>>()?;
+        let output = BlockSparseDescriptor::reached_by(&factors, &modes, &label_name)?;
+        let compute = ComputeType::for_dtype(output.dtype());
+        Self::block_sparse_sum_product(
+            factors,
+            None,
+            BlockSparseOperand::new(output, &modes)?,
+            compute,
+        )
+    }
+}
+
+/// The modes of each input, given its extents, and those of the output.
+fn label(
+    equation: &str,
+    inputs: impl ExactSizeIterator<Item = impl AsRef<[usize]>>,
+) -> Result<(Vec<Vec<Mode>>, Vec<Mode>)> {
+    let equation = Equation::parse(equation)?;
+    let (terms, operands) = (equation.inputs.len(), inputs.len());
+    if terms != operands {
+        return Err(Mistake::OperandCount { terms, operands }.into());
+    }
+    let (mut all, mut ellipsis_rank) = (Vec::with_capacity(terms), 0);
+    for (index, (term, extents)) in equation.inputs.iter().zip(inputs).enumerate() {
+        let unlabelled = unlabelled_axes(index, term, extents.as_ref())?;
+        ellipsis_rank = ellipsis_rank.max(unlabelled);
+        all.push(modes(term, unlabelled));
+    }
+    Ok((all, modes(&output_term(equation)?, ellipsis_rank)))
 }
 
 impl From<Mistake> for Error {
@@ -71,12 +111,11 @@ impl From<Mistake> for Error {
     }
 }
 
-/// How many axes of `tensor` the ellipsis stands for.
-fn unlabelled_axes(index: usize, term: &Term, tensor: &TensorDescriptor) -> Result<usize, Mistake> {
+/// How many of `extents` the ellipsis stands for.
+fn unlabelled_axes(index: usize, term: &Term, extents: &[usize]) -> Result<usize, Mistake> {
     let labels = term.labels.len();
-    let mistake =
-        |amount| Mistake::LabelCount { amount, index, labels, extents: tensor.extents().into() };
-    match tensor.rank().checked_sub(labels) {
+    let mistake = |amount| Mistake::LabelCount { amount, index, labels, extents: extents.into() };
+    match extents.len().checked_sub(labels) {
         None => Err(mistake("many")),
         Some(1..) if term.ellipsis.is_none() => Err(mistake("few")),
         Some(unlabelled) => Ok(unlabelled),

@@ -10,7 +10,7 @@ use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 pub use arena::Arena;
-pub use slicing::{Cut, Occasion, Phase, Slicing, Turn};
+pub use slicing::{Cut, Occasion, Phase, SliceSummary, Slicing, Turn};
 pub use slot::{Buffer, Motion, Slot};
 
 use crate::nest::{NestOperand, NestSpec};
@@ -136,6 +136,8 @@ pub struct Candidate {
     pub engine: Option<Engine>,
     /// The loop around the steps that repeat.
     pub slicing: Slicing,
+    /// What callers are told about that loop.
+    pub summary: SliceSummary,
     /// For a sum of products, its order as [`PlanOptions::with_order`] takes it.
     pub order: Vec<(usize, usize)>,
 }
@@ -143,7 +145,8 @@ pub struct Candidate {
 impl Candidate {
     /// A candidate for any engine.
     pub fn new(why: impl Into<String>, steps: Vec<Step>) -> Self {
-        Self { why: why.into(), steps, engine: None, slicing: Slicing::default(), order: vec![] }
+        let (slicing, summary) = Default::default();
+        Self { why: why.into(), steps, engine: None, slicing, summary, order: vec![] }
     }
 }
 

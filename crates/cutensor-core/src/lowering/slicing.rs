@@ -1,6 +1,12 @@
 //! Steps that repeat, each time on other pieces of their tensors.
 
+use std::fmt;
 use std::ops::Range;
+
+use crate::Mode;
+
+/// Slicing that adds more than a tenth to the operations is worth a warning.
+const NOTABLE_OVERHEAD: f64 = 1.1;
 
 /// The division of one mode into pieces.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -21,6 +27,50 @@ pub struct Cut {
 pub struct Slicing {
     /// Each cut, and the distance between slices that differ by one piece of it.
     cuts: Vec<(Cut, usize)>,
+}
+
+/// The slices of a candidate in the caller's terms, and their price.
+#[derive(Clone, Debug)]
+pub struct SliceSummary {
+    /// The mode of each cut, and the length of its pieces.
+    pub modes: Vec<(Mode, usize)>,
+    /// The operations, over those of the cheapest order with no cap and no slices.
+    pub overhead: f64,
+    /// If the cap adds to the overhead, one that would not.
+    pub cap_without_overhead: Option<usize>,
+    /// The overhead under that cap, which is that of slices that were asked for.
+    pub uncapped_overhead: f64,
+}
+
+impl Default for SliceSummary {
+    fn default() -> Self {
+        Self { modes: vec![], overhead: 1.0, cap_without_overhead: None, uncapped_overhead: 1.0 }
+    }
+}
+
+impl SliceSummary {
+    /// The warning that the overhead deserves, if any.
+    pub fn note(&self) -> Option<String> {
+        (self.overhead > NOTABLE_OVERHEAD).then(|| self.to_string())
+    }
+}
+
+impl fmt::Display for SliceSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = if self.modes.is_empty() { "an order that fits the cap" } else { "slicing" };
+        write!(f, "{cause} multiplies the operations by ")?;
+        match self.overhead {
+            large @ 1e4.. => write!(f, "{large:.1e}"),
+            small => write!(f, "{small:.2}"),
+        }?;
+        match self.cap_without_overhead {
+            Some(cap) if self.uncapped_overhead > NOTABLE_OVERHEAD => {
+                write!(f, "; a cap of {cap} bytes lowers that to {:.2}", self.uncapped_overhead)
+            }
+            Some(cap) => write!(f, "; a cap of {cap} bytes avoids that"),
+            None => Ok(()),
+        }
+    }
 }
 
 /// When a step runs.
@@ -86,7 +136,7 @@ impl Slicing {
 
     /// The turns of an execution that runs `slices`, which are within the count.
     pub fn turns(&self, slices: Range<usize>) -> impl Iterator<Item = Turn> + '_ {
-        let length: usize = self.cuts().filter(|cut| cut.is_summed).map(|cut| cut.pieces).product();
+        let length = self.window_length();
         (0..self.count()).step_by(length).flat_map(move |window| {
             let (start, end) = (slices.start.max(window), slices.end.min(window + length));
             let is_idle = start >= end;
@@ -114,28 +164,61 @@ impl Slicing {
         self.cuts.iter().rev().fold(0, |bits, cut| bits << 1 | u64::from(is_short(cut)))
     }
 
+    fn window_length(&self) -> usize {
+        self.cuts().filter(|cut| cut.is_summed).map(|cut| cut.pieces).product()
+    }
+
     /// How often a step runs in an execution of all slices.
     pub fn runs(&self, occasion: Occasion) -> usize {
-        let (mut windows, mut in_window, mut opens, mut closes) = (1, 1, true, true);
-        for (index, cut) in self.cuts().enumerate() {
-            let is_short = occasion.short_pieces >> index & 1 == 1;
-            let pieces = if is_short { 1 } else { cut.pieces - usize::from(cut.is_ragged) };
-            if cut.is_summed {
-                in_window *= pieces;
-                opens &= !is_short;
-                closes &= is_short == cut.is_ragged;
-            } else {
-                windows *= pieces;
+        self.runs_within(occasion, &(0..self.count()))
+    }
+
+    /// How often a step runs in an execution of `slices`, which are not empty.
+    pub fn runs_within(&self, occasion: Occasion, slices: &Range<usize>) -> usize {
+        let Occasion { phase, short_pieces } = occasion;
+        let (length, Range { start, end }) = (self.window_length(), slices.clone());
+        let count = |slices: Range<usize>, phase| {
+            self.count_below(slices.end, short_pieces, phase)
+                - self.count_below(slices.start, short_pieces, phase)
+        };
+        // A range also opens and closes the windows that it has only a part of.
+        let first = count(start..start + 1, Phase::Each) + count(start + 1..end, Phase::First);
+        match phase {
+            Phase::Once => 1,
+            Phase::Each => count(start..end, Phase::Each),
+            Phase::First => first,
+            Phase::Later => count(start..end, Phase::Each) - first,
+            Phase::Last => count(start..end - 1, Phase::Last) + count(end - 1..end, Phase::Each),
+            Phase::Idle => {
+                count(0..start - start % length, Phase::First)
+                    + count(end..self.count(), Phase::First)
             }
         }
-        match occasion.phase {
-            Phase::Once => 1,
-            Phase::Each => windows * in_window,
-            Phase::First => windows * usize::from(opens),
-            Phase::Later => windows * (in_window - usize::from(opens)),
-            Phase::Last => windows * usize::from(closes),
-            Phase::Idle => 0,
+    }
+
+    /// How many slices before `end` have these `short_pieces`. For the phases `First` and `Last`, only
+    /// the slices that have that place in their window count.
+    fn count_below(&self, end: usize, short_pieces: u64, phase: Phase) -> usize {
+        // A slice's number has a digit for each cut. From the last digit up, these are the
+        // combinations that count, and those of them that are less than the same digits of `end`.
+        let (mut all, mut below) = (1, 0);
+        for (index, &(cut, period)) in self.cuts.iter().enumerate().rev() {
+            let last = cut.pieces - 1;
+            let mut pieces = match short_pieces >> index & 1 {
+                1 => last..cut.pieces,
+                _ => 0..cut.pieces - usize::from(cut.is_ragged),
+            };
+            match phase {
+                Phase::First if cut.is_summed => pieces.end = 1,
+                Phase::Last if cut.is_summed => pieces.start = last,
+                _ => {}
+            }
+            let digit = end / period % cut.pieces;
+            below = (pieces.start..pieces.end.min(digit)).len() * all
+                + if pieces.contains(&digit) { below } else { 0 };
+            all *= pieces.len();
         }
+        if end == self.count() { all } else { below }
     }
 }
 

@@ -111,29 +111,15 @@ impl Slot {
 
     /// Every `step`th position of `axis`, from the first.
     pub fn step_by(&self, axis: usize, step: usize) -> Result<Self> {
-        let (mut extents, mut strides) =
-            (self.tensor.extents().to_vec(), self.tensor.strides().to_vec());
-        if axis >= extents.len() || step == 0 {
-            return Err(invalid(format!(
-                "axis {axis} of extents {extents:?} cannot be read in steps of {step}"
-            )));
-        }
-        extents[axis] = extents[axis].div_ceil(step);
-        if extents[axis] > 1 && self.tensor.element_count() > 0 {
-            strides[axis] *= step as isize;
-        }
-        Ok(self.with(TensorDescriptor::strided(&extents, &strides, self.tensor.dtype())?, 0))
+        let (tensor, offset) =
+            self.tensor.step_by(axis, isize::try_from(step).unwrap_or(isize::MAX))?;
+        Ok(self.with(tensor, offset))
     }
 
     /// The positions of `axis`, last first.
     pub fn reverse(&self, axis: usize) -> Result<Self> {
-        let extent = self.tensor.extents().get(axis).copied().unwrap_or(0);
-        let (_, last) = self.tensor.narrow(axis, extent.saturating_sub(1), extent.min(1))?;
-        let mut strides = self.tensor.strides().to_vec();
-        strides[axis] = strides[axis].wrapping_neg();
-        let tensor =
-            TensorDescriptor::strided(self.tensor.extents(), &strides, self.tensor.dtype());
-        Ok(self.with(tensor?, last))
+        let (tensor, offset) = self.tensor.step_by(axis, -1)?;
+        Ok(self.with(tensor, offset))
     }
 
     /// Every run of `length` positions of `axis`. A new first axis says where the run starts.
@@ -166,32 +152,7 @@ impl Slot {
     /// The same elements, in the same row-major order, under other extents. There is none if the
     /// counts differ or no strides can express it.
     pub fn reshape(&self, extents: &[usize]) -> Option<Self> {
-        let packed = TensorDescriptor::contiguous(extents, self.tensor.dtype()).ok()?;
-        if packed.element_count() != self.tensor.element_count() {
-            return None;
-        }
-        if packed.element_count() == 0 {
-            return Some(self.with(packed, 0));
-        }
-        let mut old_axes = self.tensor.axes().rev().filter(|&(extent, _)| extent != 1);
-        let mut strides = vec![0; extents.len()];
-        // The old axes taken so far form one run, with `left` positions unassigned, `stride` apart.
-        let (mut left, mut stride) = (1usize, 0isize);
-        for (axis, &extent) in extents.iter().enumerate().rev() {
-            while !left.is_multiple_of(extent) {
-                let (old_extent, old_stride) = old_axes.next()?;
-                if left == 1 {
-                    stride = old_stride;
-                } else if stride.checked_mul(left as isize) != Some(old_stride) {
-                    return None;
-                }
-                left *= old_extent;
-            }
-            strides[axis] = stride;
-            left /= extent;
-            stride = stride.saturating_mul(extent as isize);
-        }
-        Some(self.with(TensorDescriptor::strided(extents, &strides, packed.dtype()).ok()?, 0))
+        Some(self.with(self.tensor.reshape(extents).ok()?, 0))
     }
 
     /// Any `tensor` within this part, which must have no gaps, `offset` elements from its element

@@ -5,7 +5,7 @@ use super::{Access, Nest, Rows, varying};
 use crate::extents::{Extents, numbered};
 use crate::invalid::Invalid;
 use crate::program::{Instruction, Program};
-use crate::{DType, Error, ErrorKind, Mode, OperandDescriptor, Result, TensorDescriptor};
+use crate::{DType, Error, ErrorKind, Mode, OperandDescriptor, Result, Scalar, TensorDescriptor};
 
 /// A tensor of a nest, with a mode for each axis that the iteration space walks.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -148,6 +148,19 @@ impl NestSpec {
         })
     }
 
+    /// Whether `row` is the same at every point that writes. A bound masks the others with −1.
+    fn is_one_row(&self, row: usize) -> bool {
+        let instructions = self.program.instructions();
+        let none = Instruction::Constant(DType::I64, Scalar::from(-1).to_bits(DType::I64));
+        match instructions[row] {
+            Instruction::Load(input) => self.inputs[input].tensor.element_count() == 1,
+            Instruction::Select(_, live, dead) => {
+                instructions[dead] == none && self.is_one_row(live)
+            }
+            _ => false,
+        }
+    }
+
     /// For each output, whether it is written at each point rather than once for a row.
     fn check_outputs(
         &self,
@@ -163,10 +176,7 @@ impl NestSpec {
         for store in self.program.stores() {
             let output = &self.outputs[store.output];
             // Rows may overlap each other if every point writes to the same one.
-            let has_one_row = store.row.is_some_and(|row| {
-                matches!(self.program.instructions()[row], Instruction::Load(input)
-                    if self.inputs[input].tensor.element_count() == 1)
-            });
+            let has_one_row = store.row.is_some_and(|row| self.is_one_row(row));
             let tensor = if has_one_row { output.walked.tensor() } else { &output.tensor };
             if !tensor.has_distinct_elements() {
                 return Err(Invalid::OutputOverlap {

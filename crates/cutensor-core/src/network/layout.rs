@@ -37,7 +37,8 @@ pub(super) fn layouts(slicer: &Slicer<'_>) -> Vec<Vec<Label>> {
         large.last().is_some_and(|label| has(small, label) && has(node, label))
             && tree.labels[small].iter().all(|label| large.contains(label))
     };
-    let mut layouts: Vec<Vec<Label>> = (problem.factors.iter().enumerate())
+    let mut layouts: Vec<Vec<Label>> = (0..)
+        .map_while(|node| Some((node, problem.factor(node)?)))
         .map(|(node, factor)| in_memory_order(node, factor.tensor(), factor.modes()))
         .collect();
     for (node, &[a, b]) in (tree.products().start..tree.root()).zip(&tree.pairs) {

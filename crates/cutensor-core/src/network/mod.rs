@@ -1,11 +1,19 @@
 //! Sums of products of many factors, as pairwise contractions.
 //!
-//! A [problem] becomes a [tree] by [search] or from the caller's [order]. The [slicer] cuts modes
-//! until the tree fits its memory, and [steps] writes it out, with a [layout] for each intermediate.
+//! A [problem] is given a [canonical] numbering, and becomes a [tree] by [search] or from the caller's
+//! [order]. The [slicer] cuts its modes, unless the caller gives the [cuts]. [fitting] and its
+//! [descent] try orders and cuts together, and the [choice] is the cheapest that fits. [steps] writes
+//! it out, with a [layout] for each intermediate, and [reverse] writes the way back.
 
+mod canonical;
+mod choice;
+mod cuts;
+mod descent;
+mod fitting;
 mod layout;
 mod order;
 mod problem;
+mod reverse;
 mod search;
 mod slicer;
 mod steps;
@@ -13,31 +21,60 @@ mod steps;
 mod tests;
 mod tree;
 
+pub(crate) use order::{from_pairs, to_pairs};
 use problem::Problem;
-use slicer::{ADDRESSABLE, Aim, Slicer};
+pub(crate) use reverse::gradients;
+use slicer::{ADDRESSABLE, Slicer};
 use steps::Terms;
-use tree::{HUGE, Tree};
+pub(crate) use tree::Pair;
+use tree::{HUGE, Network, Tree};
 
-use crate::lowering::{Arena, Candidate, Shortcut, Slot, Step};
+use crate::lowering::{Candidate, Shortcut, Slot, Step};
 use crate::operation::is_quantised_product;
-use crate::{Engine, Error, ErrorKind, OperationDescriptor, PlanOptions, Result, SearchEffort};
-
-/// Slicing leaves a quarter of the cap, and at most this, to the steps' own scratch memory.
-const MOST_STEP_BYTES: usize = 32 << 20;
-
-/// A step of this many index combinations is far slower without this much scratch memory.
-const LARGE_STEP: f64 = 1e6;
-const LEAST_STEP_BYTES: usize = 64 << 10;
+use crate::{Engine, Error, ErrorKind, Mode, OperationDescriptor, PlanOptions, Result};
 
 /// Below this many index combinations, a second launch costs more than it can save.
 const WORTH_A_STEP: f64 = 1e5;
 
-/// Checks the caller's order against a sum of `factors` that needs no search, and gives its order.
+/// Checks the caller's order and cuts against a sum of `factors` that is neither searched nor sliced,
+/// and gives its order.
 pub(crate) fn plain_order(factors: usize, options: &PlanOptions) -> Result<Vec<(usize, usize)>> {
+    cuts::check_none(options)?;
+    choice::most_overhead(options)?;
+    unsearched_order(factors, options)
+}
+
+fn unsearched_order(factors: usize, options: &PlanOptions) -> Result<Vec<(usize, usize)>> {
     match options.order() {
         Some(order) => order::to_pairs(order, factors).map(|_| order.to_vec()),
         None => Ok(vec![(0, 1); factors - 1]),
     }
+}
+
+/// A cheap order for dense factors with these modes and extents. Each mode is another factor's too, or
+/// the output's.
+pub(crate) fn order_of(
+    factors: &[Vec<(Mode, usize)>],
+    output: &[Mode],
+    options: &PlanOptions,
+) -> Result<Vec<Pair>> {
+    let mut all = factors.concat();
+    all.sort_unstable();
+    all.dedup();
+    let labels = |axes: &Vec<_>| {
+        let mut labels: Vec<_> =
+            axes.iter().filter_map(|axis| all.binary_search(axis).ok()).collect();
+        labels.sort_unstable();
+        labels
+    };
+    let network = Network {
+        factors: factors.iter().map(labels).collect(),
+        extents: all.iter().map(|&(_, extent)| extent.max(1) as f64).collect(),
+        is_output: all.iter().map(|(mode, _)| output.contains(mode)).collect(),
+    };
+    let (factors, labels) = canonical::numbering(&network, &vec![false; factors.len()]);
+    let tree = search::search(&problem::renumbered(&network, &factors, &labels), options);
+    Ok(problem::with_factors(&tree.ok_or_else(|| too_large(HUGE))?.pairs, &factors))
 }
 
 /// Whether one of two factors has a mode to sum on its own, in work large enough to repay a step.
@@ -53,7 +90,7 @@ pub(crate) fn is_one_product(
     factors: usize,
     options: &PlanOptions,
 ) -> Result<bool> {
-    let is_free = options.order().is_none() && options.min_slices() <= 1;
+    let is_free = options.order().is_none() && !options.asks_for_slices();
     if !(is_free && is_quantised_product(&operation.inputs()[..factors])) {
         return Ok(false);
     }
@@ -75,87 +112,32 @@ pub(crate) fn candidates(
     output: Slot,
     options: &PlanOptions,
 ) -> Result<(Vec<Candidate>, Option<Shortcut>)> {
+    choice::most_overhead(options)?;
     let given = options.order().map(|order| order::to_pairs(order, factors)).transpose()?;
     let (problem, terms) =
         (Problem::new(operation, factors)?, Terms::new(operation, output.clone()));
+    let problem = if factors > search::ALWAYS_EXACT { problem.canonical() } else { problem };
+    let lengths = cuts::lengths(&problem, options)?;
     if problem.is_empty() {
         // Contracting in pairs would multiply zeros by factors that may be infinite.
         let steps = vec![terms.result_of_nothing()?];
-        let order = plain_order(factors, options)?;
+        let order = unsearched_order(factors, options)?;
         return Ok((vec![Candidate { order, ..Candidate::new("", steps) }], None));
     }
-    let may_reorder = given.is_none() && options.search_effort() != SearchEffort::Low;
+    let slice = problem.slice(&lengths);
     let tree = match given {
-        Some(pairs) => Tree::bounded(&problem.network, pairs),
-        None => search::search(&problem.network, options.search_effort()),
+        Some(pairs) => Tree::bounded(&slice, problem.as_numbered(&pairs)),
+        None => search::search(&slice, options),
     };
-    let slicer = Slicer::new(&problem, tree.ok_or_else(|| too_large(HUGE))?, may_reorder);
+    let slicer = Slicer::with_lengths(&problem, tree.ok_or_else(|| too_large(HUGE))?, lengths);
     let shortcut = trinary(&slicer, output, options);
-    let mut candidates = within_memory(slicer, &terms, options)?;
+    // The library may take three factors in types that it takes no pair in.
+    let must_stay_whole = shortcut.is_some() && options.engine() == Some(Engine::Cutensor);
+    let mut candidates = fitting::candidates(slicer, &terms, options, must_stay_whole)?;
     if let Some(order) = options.order() {
         candidates.iter_mut().for_each(|candidate| candidate.order = order.to_vec());
     }
     Ok((candidates, shortcut))
-}
-
-/// Cuts until the temporaries fit. The cuts do not depend on the cap, only how many are made; so
-/// when nothing fits, the smallest candidate, whose refusal names its bytes, would fit in those.
-fn within_memory(
-    mut slicer: Slicer<'_>,
-    terms: &Terms<'_>,
-    options: &PlanOptions,
-) -> Result<Vec<Candidate>> {
-    let room = options.workspace_cap().unwrap_or(usize::MAX).min(ADDRESSABLE as usize);
-    let comfortable = room - (room / 4).min(MOST_STEP_BYTES);
-
-    let whole_bytes = slicer.bytes();
-    let is_hopeless = slicer.largest_step() > ADDRESSABLE * usize::MAX as f64;
-    while slicer.largest_step() > ADDRESSABLE {
-        if is_hopeless || !slicer.refine(Aim::SmallerSteps) {
-            return Err(too_large(whole_bytes));
-        }
-    }
-    while options.min_slices() > slicer.count() && slicer.refine(Aim::MoreSlices) {}
-
-    let uncapped_count = slicer.count();
-    let mut tight: Option<Candidate> = None;
-    let mut prefers_tight = false;
-    let mut smallest: Option<(f64, Slicer<'_>)> = None;
-    loop {
-        let bytes =
-            if slicer.largest_step() > ADDRESSABLE { f64::INFINITY } else { slicer.bytes() };
-        if bytes <= if tight.is_some() { comfortable } else { room } as f64 {
-            let candidate = steps::candidate(&slicer, terms)?;
-            // Placing the temporaries is left to the planner unless a cap is near.
-            let is_ample = options.workspace_cap().is_none() && bytes < ADDRESSABLE / 1024.0;
-            let placed = if is_ample { 0 } else { Arena::new(&candidate.steps).bytes() };
-            if placed <= comfortable {
-                // What fits uncut is tried first, unless that starves its steps. Where slices are
-                // asked for there is one candidate, so that no device's refusal renumbers them.
-                tight.take_if(|_| !prefers_tight || options.min_slices() > 1);
-                return Ok(tight.into_iter().chain([candidate]).collect());
-            }
-            if placed <= room && tight.is_none() {
-                let starves =
-                    room - placed < LEAST_STEP_BYTES && slicer.largest_step() > LARGE_STEP;
-                prefers_tight = slicer.count() == uncapped_count && !starves;
-                tight = Some(candidate);
-            }
-        }
-        if bytes <= ADDRESSABLE && smallest.as_ref().is_none_or(|&(least, _)| bytes < least) {
-            smallest = Some((bytes, slicer.clone()));
-        }
-        let comfort_costs_too_much =
-            tight.as_ref().is_some_and(|tight| slicer.count() / 8 >= tight.slicing.count());
-        if comfort_costs_too_much || !slicer.refine(Aim::LessMemory) {
-            break;
-        }
-    }
-    match (tight, smallest) {
-        (Some(tight), _) => Ok(vec![tight]),
-        (None, Some((_, smallest))) => Ok(vec![steps::candidate(&smallest, terms)?]),
-        (None, None) => Err(too_large(whole_bytes)),
-    }
 }
 
 fn too_large(bytes: f64) -> Error {

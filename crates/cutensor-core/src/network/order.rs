@@ -17,7 +17,7 @@ enum Mistake {
 }
 
 /// Checks the caller's `order`, and numbers its nodes.
-pub(super) fn to_pairs(order: &[(usize, usize)], factors: usize) -> Result<Vec<Pair>> {
+pub(crate) fn to_pairs(order: &[(usize, usize)], factors: usize) -> Result<Vec<Pair>> {
     let invalid = |mistake| Err(Error::new(ErrorKind::Invalid, mistake));
     if order.len() + 1 != factors {
         return invalid(Mistake::Length { factors, found: order.len() });
@@ -39,7 +39,7 @@ pub(super) fn to_pairs(order: &[(usize, usize)], factors: usize) -> Result<Vec<P
     Ok(pairs)
 }
 
-pub(super) fn from_pairs(pairs: &[Pair]) -> Vec<(usize, usize)> {
+pub(crate) fn from_pairs(pairs: &[Pair]) -> Vec<(usize, usize)> {
     let mut list = List::new(2 * pairs.len() + 1);
     let positions = |nodes: &Pair| {
         let [first, second] = nodes.map(|node| list.position_of(node));

@@ -1,14 +1,17 @@
 //! A sum of products, as the network that the search sees.
 
-use super::tree::{Label, Network};
+use super::canonical;
+use super::tree::{Label, Network, Pair, select};
 use crate::extents::{Extents, numbered};
+use crate::lowering::Cut;
 use crate::{Mode, OperandDescriptor, OperationDescriptor, Result};
 
 pub(super) struct Problem<'a> {
     pub(super) operation: &'a OperationDescriptor,
-    pub(super) factors: &'a [OperandDescriptor],
+    /// For each factor of the network, which input of the operation it is.
+    pub(super) inputs: Vec<usize>,
     pub(super) network: Network,
-    /// The mode of each label, in order. Modes of extent 1 have no label.
+    /// The mode of each label. Modes of extent 1 have no label.
     pub(super) modes: Vec<Mode>,
     pub(super) extents: Vec<usize>,
     /// For each factor, whether it has a mode that nothing else has, which is summed beforehand.
@@ -48,11 +51,79 @@ impl<'a> Problem<'a> {
         let sums_alone = labels.iter_mut().map(drop_lone).collect();
         let sizes = extents.iter().map(|&extent| extent as f64).collect();
         let network = Network { factors: labels, extents: sizes, is_output };
-        Ok(Self { operation, factors, network, modes, extents, sums_alone, is_broadcast })
+        let inputs = (0..factors.len()).collect();
+        Ok(Self { operation, inputs, network, modes, extents, sums_alone, is_broadcast })
+    }
+
+    /// The same problem, numbered so that a search cannot tell how it was written.
+    pub(super) fn canonical(self) -> Self {
+        let (factors, labels) = canonical::numbering(&self.network, &self.sums_alone);
+        Self {
+            inputs: select(&self.inputs, &factors),
+            network: renumbered(&self.network, &factors, &labels),
+            modes: select(&self.modes, &labels),
+            extents: select(&self.extents, &labels),
+            sums_alone: select(&self.sums_alone, &factors),
+            ..self
+        }
+    }
+
+    /// The operand that `node` is, unless it is a product.
+    pub(super) fn factor(&self, node: usize) -> Option<&'a OperandDescriptor> {
+        Some(&self.operation.inputs()[*self.inputs.get(node)?])
+    }
+
+    /// `pairs` of the network's nodes, with each factor numbered as its input is.
+    pub(super) fn as_written(&self, pairs: &[Pair]) -> Vec<Pair> {
+        with_factors(pairs, &self.inputs)
+    }
+
+    /// The reverse of [`as_written`](Self::as_written).
+    pub(super) fn as_numbered(&self, pairs: &[Pair]) -> Vec<Pair> {
+        with_factors(pairs, &inverse(&self.inputs))
+    }
+
+    /// The network of one slice, whose labels have these `lengths`.
+    pub(super) fn slice(&self, lengths: &[usize]) -> Network {
+        let Network { factors, is_output, .. } = &self.network;
+        let extents = lengths.iter().map(|&length| length as f64).collect();
+        Network { factors: factors.clone(), extents, is_output: is_output.clone() }
+    }
+
+    /// The cut of `label` into pieces of `length`.
+    pub(super) fn cut(&self, label: Label, length: usize) -> Cut {
+        let extent = self.extents[label];
+        let (pieces, is_ragged) = (extent.div_ceil(length), !extent.is_multiple_of(length));
+        Cut { pieces, is_ragged, is_summed: !self.network.is_output[label] }
     }
 
     /// Whether there is no term to add, or no element to write.
     pub(super) fn is_empty(&self) -> bool {
         self.extents.contains(&0) || self.operation.output().element_count() == 0
     }
+}
+
+/// `network` with its factors and its labels in these orders.
+pub(super) fn renumbered(network: &Network, factors: &[usize], labels: &[Label]) -> Network {
+    let numbers = inverse(labels);
+    let relabelled = |&factor: &usize| {
+        let mut own = select(&numbers, &network.factors[factor]);
+        own.sort_unstable();
+        own
+    };
+    Network {
+        factors: factors.iter().map(relabelled).collect(),
+        extents: select(&network.extents, labels),
+        is_output: select(&network.is_output, labels),
+    }
+}
+
+fn inverse(permutation: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; permutation.len()];
+    (0..).zip(permutation).for_each(|(place, &item)| inverse[item] = place);
+    inverse
+}
+
+pub(super) fn with_factors(pairs: &[Pair], numbers: &[usize]) -> Vec<Pair> {
+    pairs.iter().map(|pair| pair.map(|node| *numbers.get(node).unwrap_or(&node))).collect()
 }

@@ -1,8 +1,7 @@
-//! Chooses the modes to cut, one halving at a time.
+//! A tree in slices: what it costs, what it needs, and which mode to halve next.
 
 use super::problem::Problem;
-use super::search::polish;
-use super::tree::{Cost, Label, Network, Tree};
+use super::tree::{Cost, Label, Network, Tree, is_less, log2};
 use crate::launch::WORKSPACE_ALIGNMENT;
 use crate::lowering::Cut;
 
@@ -11,7 +10,7 @@ use crate::lowering::Cut;
 pub(super) const ADDRESSABLE: f64 = (1u64 << (usize::BITS - 2)) as f64;
 
 /// Each ragged cut doubles the steps of a plan.
-const MOST_RAGGED: usize = 2;
+pub(super) const MOST_RAGGED: usize = 2;
 
 /// Results kept for all slices are alive together, and placing them takes quadratic time.
 const MOST_KEPT: usize = 1024;
@@ -23,12 +22,20 @@ const MOST_TRIED: usize = 64;
 const ELEMENT_COST: f64 = 16.0;
 const LAUNCH_COST: f64 = 2e4;
 
+/// What any cut counts as, in doublings of the work, beside the work that it repeats.
+const LEAST_PENALTY: f64 = 0.02;
+
+/// A label that helps less than this share of the best is not cut, however cheap that would be.
+const LEAST_GAIN: f64 = 0.1;
+
 /// What the next cut is for.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Aim {
     SmallerSteps,
     MoreSlices,
     LessMemory,
+    /// Less memory, for no more operations.
+    LessMemoryForFree,
 }
 
 /// A tree, and the pieces into which its labels are cut.
@@ -41,33 +48,42 @@ pub(super) struct Slicer<'a> {
     /// The network of one slice.
     pub(super) slice: Network,
     /// Whether steps that are the same in every slice run once, and their results are kept.
-    hoists: bool,
-    may_reorder: bool,
+    pub(super) hoists: bool,
 }
 
 impl<'a> Slicer<'a> {
-    pub(super) fn new(problem: &'a Problem<'a>, tree: Tree, may_reorder: bool) -> Self {
-        let (lengths, slice) = (problem.extents.clone(), problem.network.clone());
-        Self { problem, tree: tree.frugal(&slice), lengths, slice, hoists: true, may_reorder }
+    pub(super) fn new(problem: &'a Problem<'a>, tree: Tree) -> Self {
+        Self::with_lengths(problem, tree, problem.extents.clone())
     }
 
-    /// The labels that are cut, those of the output first.
+    /// The slices that `lengths` make must be countable.
+    pub(super) fn with_lengths(problem: &'a Problem<'a>, tree: Tree, lengths: Vec<usize>) -> Self {
+        let slice = problem.slice(&lengths);
+        Self { problem, tree: tree.frugal(&slice), lengths, slice, hoists: true }
+    }
+
+    /// The same cuts in another order.
+    pub(super) fn with_tree(&self, tree: Tree) -> Self {
+        Self::with_lengths(self.problem, tree, self.lengths.clone())
+    }
+
+    /// The labels that are cut, those of the output first, and otherwise in the order of their modes.
     pub(super) fn cuts(&self) -> Vec<(Label, Cut)> {
-        let labels = (0..self.lengths.len()).filter(|&label| self.is_cut(label));
-        let mut cuts: Vec<_> =
-            labels.map(|label| (label, self.cut(label, self.lengths[label]))).collect();
-        cuts.sort_by_key(|(_, cut)| cut.is_summed);
+        let mut cuts: Vec<_> = self
+            .cut_labels()
+            .map(|label| (label, self.problem.cut(label, self.lengths[label])))
+            .collect();
+        cuts.sort_by_key(|&(label, cut)| (cut.is_summed, self.problem.modes[label]));
         cuts
+    }
+
+    /// The labels that are cut, in an order that their modes' names have no part in.
+    pub(super) fn cut_labels(&self) -> impl Iterator<Item = Label> + '_ {
+        (0..self.lengths.len()).filter(|&label| self.is_cut(label))
     }
 
     fn is_cut(&self, label: Label) -> bool {
         self.lengths[label] < self.problem.extents[label]
-    }
-
-    fn cut(&self, label: Label, length: usize) -> Cut {
-        let extent = self.problem.extents[label];
-        let (pieces, is_ragged) = (extent.div_ceil(length), !extent.is_multiple_of(length));
-        Cut { pieces, is_ragged, is_summed: !self.slice.is_output[label] }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -139,8 +155,15 @@ impl<'a> Slicer<'a> {
         (peak, kept)
     }
 
-    /// The least workspace that any placement of the temporaries needs.
+    /// The least workspace that any placement of the temporaries needs. It is infinite if no plan can
+    /// be made, because a step is too large or too many results are kept.
     pub(super) fn bytes(&self) -> f64 {
+        let (peak, kept) = self.peak();
+        if kept <= MOST_KEPT && self.largest_step() <= ADDRESSABLE { peak } else { f64::INFINITY }
+    }
+
+    /// The workspace that is alive at once, whether or not a plan can be made.
+    pub(super) fn live_bytes(&self) -> f64 {
         self.peak().0
     }
 
@@ -149,40 +172,91 @@ impl<'a> Slicer<'a> {
         steps.fold(0.0, f64::max)
     }
 
-    /// Halves the label that serves `aim` best for the work that it adds. Returns whether any does.
-    pub(super) fn refine(&mut self, aim: Aim) -> bool {
+    pub(super) fn largest_intermediate(&self) -> f64 {
+        self.tree.largest_intermediate(&self.slice)
+    }
+
+    /// The operations of all slices. No further cut lowers them.
+    pub(super) fn flops(&self) -> f64 {
+        let Self { problem, tree, .. } = self;
+        let mut pieces = vec![1.0; self.lengths.len()];
+        self.cuts().into_iter().for_each(|(label, cut)| pieces[label] = cut.pieces as f64);
+        let (count, repeats) = (self.count() as f64, self.repeats());
+        let step_flops = |node: usize| {
+            let (whole, distinct): (f64, f64) = match problem.factor(node) {
+                Some(factor) => (
+                    2.0 * factor.tensor().element_count() as f64,
+                    tree.labels[node].iter().map(|&label| pieces[label]).product(),
+                ),
+                None => (
+                    tree.step_flops(&problem.network, node),
+                    tree.step_labels(node).map(|label| pieces[label]).product(),
+                ),
+            };
+            // Slices that differ only in labels that the step lacks all do the same work.
+            if repeats[node] { whole * (count / distinct) } else { whole }
+        };
+        self.made().map(step_flops).sum()
+    }
+
+    /// The time of all slices, as a number of operations.
+    pub(super) fn time(&self) -> f64 {
+        let (count, repeats) = (self.count() as f64, self.repeats());
+        let overheads = (0..=self.tree.root()).map(|node| {
+            let once = ELEMENT_COST * self.tree.size(&self.slice, node)
+                + if self.tree.children(node).is_some() { LAUNCH_COST } else { 0.0 };
+            // What is the same in every slice is still read in each.
+            let is_read_again = self.tree.children(node).is_none() || repeats[node];
+            if is_read_again { count * once } else { once }
+        });
+        self.flops() + overheads.sum::<f64>()
+    }
+
+    /// Halves the label that serves `aim` best for the work that it adds, if any does.
+    pub(super) fn refined(&self, aim: Aim) -> Option<Self> {
         let (gains, shares) = (self.gains(aim), self.shares_of_work());
-        let mut ranking: Vec<_> = (0..gains.len()).filter(|&label| gains[label] > 0.0).collect();
+        let mut ranking: Vec<_> = (0..gains.len())
+            .filter(|&label| gains[label] > 0.0 && self.lengths[label] > 1)
+            .collect();
         ranking.sort_by_cached_key(|&label| {
             // Work that lacks the label is done twice. Among equals, long pieces keep steps efficient.
-            let penalty = (2.0 - shares[label]).log2() + 0.02 + 0.02 / self.slice.extents[label];
-            Cost(penalty / gains[label])
+            let least = LEAST_PENALTY * (1.0 + self.slice.extents[label].recip());
+            Cost((log2(2.0 - shares[label]) + least) / gains[label])
         });
-        let count = self.count();
-        let halve = |label: Label| {
-            let length = self.halved(label);
-            let others = count / self.cut(label, self.lengths[label]).pieces;
-            others.checked_mul(self.cut(label, length).pieces).map(|_| (label, length))
-        };
-        let Some((label, length)) = (ranking.into_iter().filter(|&label| self.lengths[label] > 1))
-            .take(MOST_TRIED)
-            .find_map(halve)
-        else {
-            return aim == Aim::LessMemory && std::mem::take(&mut self.hoists);
-        };
-        self.lengths[label] = length;
-        self.slice.extents[label] = length as f64;
-        let mut tree = self.tree.clone();
-        if self.may_reorder {
-            let intermediates = tree.products().start..tree.root();
-            let limit = intermediates.map(|node| tree.size(&self.slice, node)).fold(0.0, f64::max);
-            tree = polish(&self.slice, tree, limit).0;
+        let mut halvings = (ranking.into_iter().take(MOST_TRIED))
+            .filter_map(|label| self.with_length(label, self.halved(label)));
+        halvings.find(|it| aim != Aim::LessMemoryForFree || !is_less(self.flops(), it.flops()))
+    }
+
+    /// Takes back the cut that repeats most work, of those that no longer make the largest
+    /// intermediate smaller.
+    pub(super) fn without_idle_cut(&self) -> Option<Self> {
+        let mut largest = vec![0.0f64; self.lengths.len()];
+        for node in self.tree.products().start..self.tree.root() {
+            let size = self.tree.size(&self.slice, node);
+            self.tree.labels[node].iter().for_each(|&it| largest[it] = largest[it].max(size));
         }
-        self.tree = tree.frugal(&self.slice);
-        // No cut shrinks the padding of small results.
-        let (peak, kept) = self.peak();
-        self.hoists &= kept <= MOST_KEPT && (4 * kept * WORKSPACE_ALIGNMENT) as f64 <= peak;
-        true
+        let (limit, shares) = (self.largest_intermediate(), self.shares_of_work());
+        let idle =
+            self.cuts().into_iter().filter(|&(it, cut)| largest[it] * cut.pieces as f64 <= limit);
+        let (label, _) = idle.min_by_key(|&(label, _)| (Cost(shares[label]), label))?;
+        Some(self.uncut(label))
+    }
+
+    /// The same order, with `label` in one piece.
+    pub(super) fn uncut(&self, label: Label) -> Self {
+        let mut lengths = self.lengths.clone();
+        lengths[label] = self.problem.extents[label];
+        Self::with_lengths(self.problem, self.tree.clone(), lengths)
+    }
+
+    /// None if the slices could not be counted.
+    fn with_length(&self, label: Label, length: usize) -> Option<Self> {
+        let pieces = |length| self.problem.cut(label, length).pieces;
+        (self.count() / pieces(self.lengths[label])).checked_mul(pieces(length))?;
+        let mut lengths = self.lengths.clone();
+        lengths[label] = length;
+        Some(Self::with_lengths(self.problem, self.tree.clone(), lengths))
     }
 
     /// For each label, the share of what `aim` is about that its halving would halve.
@@ -201,15 +275,17 @@ impl<'a> Slicer<'a> {
                 let points = self.slice.size(self.tree.step_labels(node));
                 add(&mut self.tree.step_labels(node), points);
             }),
-            Aim::LessMemory => {
+            Aim::LessMemory | Aim::LessMemoryForFree => {
                 for (labels, bytes) in self.tree.labels.iter().zip(self.node_bytes()) {
                     add(&mut labels.iter().copied(), (bytes - WORKSPACE_ALIGNMENT as f64).max(0.0));
                 }
             }
         }
-        // Labels that would hardly help are out of the running, however cheap they are to cut.
         let best = gains.iter().copied().fold(0.0, f64::max);
-        gains.into_iter().map(|gain| if gain > 0.1 * best { gain / best } else { 0.0 }).collect()
+        gains
+            .into_iter()
+            .map(|gain| if gain > LEAST_GAIN * best { gain / best } else { 0.0 })
+            .collect()
     }
 
     /// For each label, the share of a slice's time that is proportional to its extent.

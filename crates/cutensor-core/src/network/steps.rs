@@ -6,26 +6,28 @@ use super::layout::layouts;
 use super::order;
 use super::slicer::Slicer;
 use super::tree::Label;
-use crate::lowering::{Buffer, Candidate, Coefficient, Cut, Occasion, Phase, Slicing, Slot, Step};
+use crate::lowering::{
+    Buffer, Candidate, Coefficient, Cut, Occasion, Phase, SliceSummary, Slicing, Slot, Step,
+};
 use crate::work::Work;
 use crate::{
     Mode, OperandDescriptor, OperationDescriptor, Result, Scalar, TensorDescriptor, UnaryOp,
 };
 
-const ONE: Coefficient = Coefficient::Constant(Scalar::ONE);
-const ALPHA: Coefficient = Coefficient::Argument(0);
+pub(super) const ONE: Coefficient = Coefficient::Constant(Scalar::ONE);
+pub(super) const ALPHA: Coefficient = Coefficient::Argument(0);
 const BETA: Coefficient = Coefficient::Argument(1);
 
 /// An operand and its memory.
 #[derive(Clone)]
 pub(super) struct Term {
-    slot: Slot,
-    modes: Vec<Mode>,
-    unary: UnaryOp,
+    pub(super) slot: Slot,
+    pub(super) modes: Vec<Mode>,
+    pub(super) unary: UnaryOp,
 }
 
 impl Term {
-    fn new(slot: Slot, modes: &[Mode]) -> Self {
+    pub(super) fn new(slot: Slot, modes: &[Mode]) -> Self {
         Self { slot, modes: modes.into(), unary: UnaryOp::Identity }
     }
 
@@ -34,7 +36,7 @@ impl Term {
     }
 
     /// Drops the axes of extent 1, which would count as summed.
-    fn squeezed(self) -> Self {
+    pub(super) fn squeezed(self) -> Self {
         let axes = self.modes.iter().zip(self.slot.tensor().extents());
         let (modes, extents): (Vec<Mode>, Vec<usize>) =
             axes.filter(|&(_, &extent)| extent != 1).unzip();
@@ -50,7 +52,7 @@ pub(super) struct Terms<'a> {
     operation: &'a OperationDescriptor,
     pub(super) factors: Vec<Term>,
     addend: Option<Term>,
-    output: Term,
+    pub(super) output: Term,
 }
 
 impl<'a> Terms<'a> {
@@ -64,13 +66,22 @@ impl<'a> Terms<'a> {
         Self { operation, factors, addend, output: Term::new(output, operation.output_modes()) }
     }
 
+    /// The inputs are the cotangent, which stands for the output, and then the factors.
+    pub(super) fn of_gradients(operation: &'a OperationDescriptor, cotangent: Slot) -> Self {
+        let mut terms = Self::new(operation, cotangent);
+        for (input, factor) in (1..).zip(&mut terms.factors) {
+            factor.slot = Slot::whole(Buffer::Input(input), factor.slot.tensor().clone());
+        }
+        terms
+    }
+
     pub(super) fn with_distinct_output_modes(mut self) -> Self {
         self.output.modes = (0..).take(self.output.slot.tensor().rank()).collect();
         self
     }
 
     /// `output` = `alpha`·Σ Π `factors` + `addend`.
-    fn step(
+    pub(super) fn step(
         &self,
         alpha: Coefficient,
         factors: &[Term],
@@ -105,51 +116,67 @@ impl<'a> Terms<'a> {
 }
 
 pub(super) fn candidate(slicer: &Slicer<'_>, terms: &Terms<'_>) -> Result<Candidate> {
-    let cuts = slicer.cuts();
-    let slicing = Slicing::new(&cuts.iter().map(|&(_, cut)| cut).collect::<Vec<_>>())
-        .expect("the slicer keeps the slices countable");
-    let mut writer = Writer {
-        slicer,
-        terms,
-        layouts: layouts(slicer),
-        cuts,
-        short_pieces: 0,
-        results: HashMap::new(),
-        steps: vec![],
-    };
-    let repeats = slicer.repeats();
+    let (mut writer, repeats) = (Writer::new(slicer, terms), slicer.repeats());
     for node in slicer.made().filter(|&node| !repeats[node]) {
         writer.make(node, Phase::Once)?;
     }
-    let mut variants = if writer.cuts.is_empty() { vec![] } else { vec![0] };
-    for (index, _) in writer.cuts.iter().enumerate().filter(|(_, (_, cut))| cut.is_ragged) {
-        variants.extend(variants.clone().into_iter().map(|bits: u64| bits | 1 << index));
-    }
-    for short_pieces in variants {
+    for short_pieces in writer.variants() {
         writer.short_pieces = short_pieces;
         for node in slicer.made().filter(|&node| repeats[node]) {
             writer.make(node, Phase::Each)?;
         }
     }
-    let why =
-        if slicing.count() > 1 { format!("{} slices", slicing.count()) } else { String::new() };
-    let order = order::from_pairs(&slicer.tree.pairs);
-    Ok(Candidate { slicing, order, ..Candidate::new(why, writer.steps) })
+    let steps = std::mem::take(&mut writer.steps);
+    Ok(writer.finish(steps))
 }
 
-struct Writer<'a> {
-    slicer: &'a Slicer<'a>,
+pub(super) struct Writer<'a> {
+    pub(super) slicer: &'a Slicer<'a>,
     terms: &'a Terms<'a>,
     layouts: Vec<Vec<Label>>,
     cuts: Vec<(Label, Cut)>,
     /// The ragged cuts for whose last piece the steps are being written.
-    short_pieces: u64,
+    pub(super) short_pieces: u64,
     /// The temporary of each node that a step has made.
     results: HashMap<usize, Term>,
     steps: Vec<Step>,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    pub(super) fn new(slicer: &'a Slicer<'a>, terms: &'a Terms<'a>) -> Self {
+        let (layouts, cuts) = (layouts(slicer), slicer.cuts());
+        Self {
+            slicer,
+            terms,
+            layouts,
+            cuts,
+            short_pieces: 0,
+            results: HashMap::new(),
+            steps: vec![],
+        }
+    }
+
+    /// Each set of ragged cuts that may be at their last piece. With no cuts there is none.
+    pub(super) fn variants(&self) -> Vec<u64> {
+        let mut variants = if self.cuts.is_empty() { vec![] } else { vec![0] };
+        for (index, _) in self.cuts.iter().enumerate().filter(|(_, (_, cut))| cut.is_ragged) {
+            variants.extend(variants.clone().into_iter().map(|bits: u64| bits | 1 << index));
+        }
+        variants
+    }
+
+    pub(super) fn finish(&self, steps: Vec<Step>) -> Candidate {
+        let Slicer { problem, tree, lengths, .. } = self.slicer;
+        let slicing = Slicing::new(&self.cuts.iter().map(|&(_, cut)| cut).collect::<Vec<_>>())
+            .expect("the slicer keeps the slices countable");
+        let why =
+            if slicing.count() > 1 { format!("{} slices", slicing.count()) } else { String::new() };
+        let order = order::from_pairs(&problem.as_written(&tree.pairs));
+        let modes = self.cuts.iter().map(|&(it, _)| (problem.modes[it], lengths[it]));
+        let summary = SliceSummary { modes: modes.collect(), ..SliceSummary::default() };
+        Candidate { slicing, summary, order, ..Candidate::new(why, steps) }
+    }
+
     fn make(&mut self, node: usize, phase: Phase) -> Result<()> {
         if self.scaled_codes(node).is_some() {
             return Ok(());
@@ -164,14 +191,14 @@ impl Writer<'_> {
                     .map(|child| self.operand(child))
                     .collect::<Result<_>>()?
             }
-            None => vec![self.piece(&self.terms.factors[node])?.squeezed()],
+            None => vec![self.factor(node)?],
         };
         if node == self.slicer.tree.root() {
             return self.make_output(&operands, phase);
         }
         // Numbering by step gives each variant temporaries of its own.
         let result = self.temporary(self.steps.len(), node, |label| self.length(label))?;
-        self.push(phase, self.terms.step(ONE, &operands, None, &result)?);
+        self.push_product(phase, node, self.terms.step(ONE, &operands, None, &result)?);
         self.results.insert(node, result);
         Ok(())
     }
@@ -181,7 +208,7 @@ impl Writer<'_> {
         let Slicer { tree, problem, .. } = self.slicer;
         let pair = tree.children(node).filter(|_| node != tree.root() && !tree.sums(node))?;
         let [first, second] =
-            pair.map(|child| problem.factors.get(child).filter(|_| !problem.sums_alone[child]));
+            pair.map(|child| problem.factor(child).filter(|_| !problem.sums_alone[child]));
         (first?.scales(second?) || second?.scales(first?)).then_some(pair)
     }
 
@@ -194,25 +221,45 @@ impl Writer<'_> {
         };
         let (first, last) =
             if phase == Phase::Once { (phase, phase) } else { (Phase::First, Phase::Last) };
+        let root = self.slicer.tree.root();
         let adds_slices = self.cuts.iter().any(|(_, cut)| cut.is_summed);
         if self.slicer.has_accumulator() {
             let sum = self.accumulator()?;
-            self.push(first, window.step(ONE, operands, None, &sum)?);
+            self.push_product(first, root, window.step(ONE, operands, None, &sum)?);
             if adds_slices {
-                self.push(Phase::Later, window.step(ONE, operands, Some((ONE, &sum)), &sum)?);
+                self.push_product(
+                    Phase::Later,
+                    root,
+                    window.step(ONE, operands, Some((ONE, &sum)), &sum)?,
+                );
             }
             self.push(last, window.result(&[sum])?);
         } else {
-            self.push(first, window.result(operands)?);
+            self.push_product(first, root, window.result(operands)?);
             if adds_slices {
                 let sum = &window.output;
-                self.push(Phase::Later, window.step(ALPHA, operands, Some((ONE, sum)), sum)?);
+                self.push_product(
+                    Phase::Later,
+                    root,
+                    window.step(ALPHA, operands, Some((ONE, sum)), sum)?,
+                );
             }
         }
         if self.cuts.iter().any(|(_, cut)| !cut.is_summed) {
             self.push(Phase::Idle, window.result_of_nothing()?);
         }
         Ok(())
+    }
+
+    /// A sum that is cut down to one term still counts as one, since the slices are added up instead.
+    /// Otherwise slicing would seem to save operations.
+    fn push_product(&mut self, phase: Phase, node: usize, mut step: Step) {
+        let tree = &self.slicer.tree;
+        if phase != Phase::Once && tree.sums(node) {
+            let points: u128 = tree.step_labels(node).map(|it| self.length(it) as u128).product();
+            step.work = step.work.costing(2 * points);
+        }
+        self.push(phase, step);
     }
 
     fn push(&mut self, phase: Phase, step: Step) {
@@ -223,11 +270,15 @@ impl Writer<'_> {
     fn operand(&self, node: usize) -> Result<Term> {
         match self.results.get(&node) {
             Some(result) => Ok(result.clone().squeezed()),
-            None => Ok(self.piece(&self.terms.factors[node])?.squeezed()),
+            None => self.factor(node),
         }
     }
 
-    fn temporary(
+    pub(super) fn factor(&self, node: usize) -> Result<Term> {
+        Ok(self.piece(&self.terms.factors[self.slicer.problem.inputs[node]])?.squeezed())
+    }
+
+    pub(super) fn temporary(
         &self,
         number: usize,
         node: usize,
@@ -253,7 +304,7 @@ impl Writer<'_> {
     }
 
     /// The length of the current piece of `label`.
-    fn length(&self, label: Label) -> usize {
+    pub(super) fn length(&self, label: Label) -> usize {
         let full = self.slicer.lengths[label];
         match self.cuts.iter().position(|&(own, _)| own == label) {
             Some(index) if self.is_short(index) => self.slicer.problem.extents[label] % full,
@@ -266,7 +317,7 @@ impl Writer<'_> {
     }
 
     /// The part of an argument that belongs to the current slice.
-    fn piece(&self, whole: &Term) -> Result<Term> {
+    pub(super) fn piece(&self, whole: &Term) -> Result<Term> {
         let problem = self.slicer.problem;
         let mut piece = whole.clone();
         for (index, &(label, _)) in self.cuts.iter().enumerate() {

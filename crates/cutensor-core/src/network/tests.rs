@@ -1,3 +1,8 @@
+mod search;
+mod slices;
+
+use std::ops::Range;
+
 use fastrand::Rng;
 
 use crate::lowering::{
@@ -28,10 +33,62 @@ fn network(
     .unwrap()
 }
 
+/// Factors whose modes are positions in `extents`.
+#[derive(Debug)]
+struct Network {
+    factors: Vec<Vec<Mode>>,
+    output: Vec<Mode>,
+    extents: Vec<usize>,
+}
+
+impl Network {
+    fn chain(extents: &[usize]) -> Self {
+        let last = extents.len() as Mode - 1;
+        let factors = (0..last).map(|mode| vec![mode, mode + 1]).collect();
+        Self { factors, output: vec![0, last], extents: extents.into() }
+    }
+
+    fn ring(extents: &[usize]) -> Self {
+        let mut ring = Self::chain(extents);
+        ring.factors.push(std::mem::take(&mut ring.output));
+        ring
+    }
+
+    /// A ring with chords, some of which the output or a third factor has too.
+    fn random(rng: &mut Rng, factors: usize, extents: Range<usize>) -> Self {
+        let sides: Vec<_> = (0..factors).map(|_| rng.usize(extents.clone())).collect();
+        let mut network = Self::ring(&sides);
+        for chord in (factors as Mode..).take(factors.div_ceil(2) + 1) {
+            network.extents.push(rng.usize(extents.clone()));
+            let holders = if rng.u8(..4) == 0 { 3 } else { 2 };
+            let holders = rng.choose_multiple(0..factors, holders);
+            holders.into_iter().for_each(|factor| network.factors[factor].push(chord));
+            network.output.extend((rng.u8(..8) == 0).then_some(chord));
+        }
+        network
+    }
+
+    /// With other names for the modes, and the factors in another order.
+    fn shuffled(&self, rng: &mut Rng) -> Self {
+        let mut old_names: Vec<Mode> = (0..).take(self.extents.len()).collect();
+        rng.shuffle(&mut old_names);
+        let rename = |modes: &Vec<Mode>| -> Vec<Mode> {
+            let new_name = |mode| old_names.iter().position(|old| old == mode).unwrap() as Mode;
+            modes.iter().map(new_name).collect()
+        };
+        let mut factors: Vec<_> = self.factors.iter().map(rename).collect();
+        rng.shuffle(&mut factors);
+        let extents = old_names.iter().map(|&old| self.extents[old as usize]).collect();
+        Self { factors, output: rename(&self.output), extents }
+    }
+
+    fn operation(&self) -> OperationDescriptor {
+        network(&self.factors, &self.output, |mode| self.extents[mode as usize])
+    }
+}
+
 fn matrix_chain(extents: &[usize]) -> OperationDescriptor {
-    let last = extents.len() as Mode - 1;
-    let factors: Vec<_> = (0..last).map(|mode| vec![mode, mode + 1]).collect();
-    network(&factors, &[0, last], |mode| extents[mode as usize])
+    Network::chain(extents).operation()
 }
 
 /// A square lattice on a torus.
@@ -62,6 +119,10 @@ fn flops(candidate: &Candidate) -> u128 {
                 * candidate.slicing.runs(step.occasion) as u128
         })
         .sum()
+}
+
+fn bytes(candidate: &Candidate) -> usize {
+    Arena::new(&candidate.steps).bytes()
 }
 
 /// The textbook recurrence over intervals.
@@ -200,8 +261,11 @@ fn the_explained_runs_are_those_of_the_loop() {
         for occasion in
             [0b000, 0b001, 0b100, 0b101].map(|short_pieces| Occasion { phase, short_pieces })
         {
-            let turns = slicing.turns(0..24).filter(|turn| turn.includes(occasion));
-            assert_eq!(slicing.runs(occasion), turns.count(), "{occasion:?}");
+            for slices in (1..=24).flat_map(|end| (0..end).map(move |start| start..end)) {
+                let turns = slicing.turns(slices.clone()).filter(|turn| turn.includes(occasion));
+                let runs = slicing.runs_within(occasion, &slices);
+                assert_eq!(runs, turns.count(), "{occasion:?} {slices:?}");
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 pub(super) type Label = usize;
 
 /// Two nodes to contract. Factors are nodes `0..n`, and each pair's result is the next node.
-pub(super) type Pair = [usize; 2];
+pub(crate) type Pair = [usize; 2];
 
 /// Sizes stop growing here, so that their sums, squares and differences stay finite. An order
 /// that gets this far is given up, which also bounds the rank of every node.
@@ -25,6 +25,36 @@ impl Network {
     pub(super) fn size(&self, labels: impl IntoIterator<Item = Label>) -> f64 {
         labels.into_iter().map(|label| self.extents[label]).product::<f64>().min(HUGE)
     }
+
+    /// For each label, the factors that have it.
+    pub(super) fn holders(&self) -> Vec<Vec<usize>> {
+        let mut holders = vec![vec![]; self.extents.len()];
+        for (factor, labels) in self.factors.iter().enumerate() {
+            labels.iter().for_each(|&label| holders[label].push(factor));
+        }
+        holders
+    }
+}
+
+/// The `items` at `places`.
+pub(super) fn select<T: Copy>(items: &[T], places: &[usize]) -> Vec<T> {
+    places.iter().map(|&place| items[place]).collect()
+}
+
+/// Whether one cost or size is below another by more than rounding explains.
+pub(super) fn is_less(first: f64, second: f64) -> bool {
+    first * (1.0 + 1e-9) < second
+}
+
+/// The logarithm of a positive number, to within 0.01. The system's own is slower, and its last bits
+/// differ between machines, which must all find the same order.
+pub(super) fn log2(x: f64) -> f64 {
+    const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
+    /// The height of the parabola that best fits the logarithm between two powers of 2, times 4.
+    const BULGE: f64 = 0.3466;
+    let exponent = (x.to_bits() >> FRACTION_BITS) as i32 - (f64::MAX_EXP - 1);
+    let fraction = f64::from_bits(x.to_bits() & ((1 << FRACTION_BITS) - 1) | 1f64.to_bits()) - 1.0;
+    f64::from(exponent) + fraction + BULGE * fraction * (1.0 - fraction)
 }
 
 /// Each label of two sorted lists, and whether both have it.
@@ -140,20 +170,25 @@ impl Tree {
         self.products().map(|node| self.step_flops(network, node)).sum()
     }
 
-    /// The same tree, numbered so that few large results wait at any time.
+    /// The elements of the largest product but the root.
+    pub(super) fn largest_intermediate(&self, network: &Network) -> f64 {
+        let intermediates = self.products().start..self.root();
+        intermediates.map(|node| self.size(network, node)).fold(0.0, f64::max)
+    }
+
+    /// The same tree, numbered so that few large results wait at any time. The numbering that it had
+    /// makes no difference, so a plan's order gives that plan again.
     pub(super) fn frugal(self, network: &Network) -> Self {
         let mut tree = self;
-        // For each node, its size and the most that is alive while it is being made.
-        let mut needs = vec![(0.0, 0.0f64); tree.factor_count()];
+        // For each node: its size, the most that is alive while it is being made, and its first factor.
+        let mut needs: Vec<_> = (0..tree.factor_count()).map(|it| (0.0, 0.0f64, it)).collect();
         for index in 0..tree.pairs.len() {
             let size = tree.size(network, needs.len());
             let pair = &mut tree.pairs[index];
-            let freed = |node: usize| needs[node].1 - needs[node].0;
-            if freed(pair[1]) > freed(pair[0]) {
-                pair.swap(0, 1);
-            }
-            let [(first, first_peak), (second, second_peak)] = pair.map(|node| needs[node]);
-            needs.push((size, first_peak.max(first + second_peak).max(first + second + size)));
+            pair.sort_by_key(|&node| (Cost(needs[node].0 - needs[node].1), needs[node].2));
+            let [(first, first_peak, a), (second, second_peak, b)] = pair.map(|node| needs[node]);
+            let peak = first_peak.max(first + second_peak).max(first + second + size);
+            needs.push((size, peak, a.min(b)));
         }
         tree.depth_first()
     }

@@ -13,7 +13,7 @@ use crate::{
 /// Why no operation is the gradient.
 #[derive(Debug, thiserror::Error)]
 enum Obstacle {
-    #[error("the operation is not a dense sum of products, a sum or a permutation")]
+    #[error("the operation is not a sum of products, a sum or a permutation")]
     Form,
     #[error("the output is padded; permute the cotangent's interior instead")]
     Padded,
@@ -29,6 +29,13 @@ enum Obstacle {
     TwoOperators { input: usize, unary: UnaryOp },
 }
 
+impl Obstacle {
+    fn refusal(self, index: usize) -> Error {
+        let message = format!("no operation gives the gradient of input {index}: {self}");
+        Error::new(ErrorKind::Unsupported, message)
+    }
+}
+
 impl OperationDescriptor {
     /// The operation that takes a cotangent of the output to the gradient of input `index`.
     ///
@@ -36,6 +43,7 @@ impl OperationDescriptor {
     /// order; the gradient of C takes the cotangent alone. It conjugates the factors itself. Its
     /// output is row-major with the input's extents and type, and is wholly written: broadcast modes
     /// are summed, and what lies off a diagonal is zero. There, its output modes repeat.
+    /// A block-sparse input's gradient has that input's blocks, packed.
     ///
     /// Its one scalar is the conjugate of α, or of β for C; but α or β itself if the input has the
     /// operator `Conjugate`. For complex values the gradient of a real loss L is ∂L/∂re + i·∂L/∂im,
@@ -57,19 +65,16 @@ impl OperationDescriptor {
     ///
     /// # Errors
     /// [`Invalid`](ErrorKind::Invalid) if there is no such input.
-    /// [`Unsupported`](ErrorKind::Unsupported) for element-wise, padded and block-sparse operations, reductions other than
+    /// [`Unsupported`](ErrorKind::Unsupported) for element-wise and padded operations, reductions other than
     /// sums, integers, an input whose operator is not linear, a real input of complex arithmetic, and
     /// a complex factor whose operator cannot be conjugated.
     pub fn vjp(&self, index: usize) -> Result<Self> {
-        let Some(input) = self.inputs().get(index) else {
-            let count = self.inputs().len();
-            let message = format!("there is no input {index}: the operation has {count} input(s)");
-            return Err(Error::new(ErrorKind::Invalid, message));
-        };
-        let factors = self.gradient_factors(index).map_err(|obstacle| {
-            let message = format!("no operation gives the gradient of input {index}: {obstacle}");
-            Error::new(ErrorKind::Unsupported, message)
-        })?;
+        let (input, adjoint) = (self.input(index)?, self.check_differentiable(index)?);
+        let factors = self.gradient_factors(index, adjoint).map_err(|it| it.refusal(index))?;
+        if let Some(blocks) = self.blocks() {
+            let unaries: Vec<_> = factors.iter().map(OperandDescriptor::unary).collect();
+            return self.block_sparse_vjp(blocks, index, &unaries);
+        }
         let modes = gradient_modes(input, &factors)?;
         let gradient =
             TensorDescriptor::contiguous(input.tensor().extents(), input.tensor().dtype())?;
@@ -86,16 +91,19 @@ impl OperationDescriptor {
         Ok(Self(Arc::new(Operation { output, ..Arc::unwrap_or_clone(checked.0) })))
     }
 
-    /// The cotangent and the other factors, each with the operator that the gradient applies.
-    fn gradient_factors(&self, index: usize) -> Result<Vec<OperandDescriptor>, Obstacle> {
-        let factors = match self.form() {
+    /// The operator that takes a cotangent to the gradient of input `index`.
+    pub(super) fn check_differentiable(&self, index: usize) -> Result<UnaryOp> {
+        self.input(index)?;
+        self.adjoint(index).map_err(|it| it.refusal(index))
+    }
+
+    fn adjoint(&self, index: usize) -> Result<UnaryOp, Obstacle> {
+        match self.form() {
             _ if self.padding().is_some() => return Err(Obstacle::Padded),
-            Form::SumProduct { factors } => factors,
-            Form::Reduction(ReductionOp::Sum) | Form::Permutation => 1,
-            Form::Reduction(_) | Form::Binary(_) | Form::Trinary(..) | Form::BlockSparse => {
-                return Err(Obstacle::Form);
-            }
-        };
+            Form::SumProduct { .. } | Form::BlockSparse { .. } => {}
+            Form::Reduction(ReductionOp::Sum) | Form::Permutation => {}
+            Form::Reduction(_) | Form::Binary(_) | Form::Trinary(..) => return Err(Obstacle::Form),
+        }
         let (input, is_complex) = (&self.inputs()[index], self.arithmetic_type().is_complex());
         let dtype = input.tensor().dtype();
         for (place, dtype) in [("it", dtype), ("the output", self.output().dtype())] {
@@ -107,11 +115,21 @@ impl OperationDescriptor {
             return Err(Obstacle::RealInComplex(dtype));
         }
         // A linear operator is its own adjoint. Conjugation also undoes that of the other factors.
-        let adjoint = match input.unary() {
-            UnaryOp::Conjugate if !is_complex => UnaryOp::Identity,
-            unary @ (UnaryOp::Identity | UnaryOp::Negate | UnaryOp::Conjugate) => unary,
-            unary => return Err(Obstacle::Nonlinear(unary)),
-        };
+        match input.unary() {
+            UnaryOp::Conjugate if !is_complex => Ok(UnaryOp::Identity),
+            unary @ (UnaryOp::Identity | UnaryOp::Negate | UnaryOp::Conjugate) => Ok(unary),
+            unary => Err(Obstacle::Nonlinear(unary)),
+        }
+    }
+
+    /// The cotangent and the other factors, each with the operator that the gradient applies.
+    fn gradient_factors(
+        &self,
+        index: usize,
+        adjoint: UnaryOp,
+    ) -> Result<Vec<OperandDescriptor>, Obstacle> {
+        let (factors, is_complex) =
+            (self.form().reduced_inputs().unwrap_or(1), self.arithmetic_type().is_complex());
         let mut operands = vec![self.0.output.clone().with_unary(adjoint)];
         let others = (0..factors).filter(|&other| other != index && index < factors);
         for other in others {

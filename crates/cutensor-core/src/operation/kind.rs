@@ -96,6 +96,12 @@ pub enum OperationKind {
         /// The output.
         d: DataType,
     },
+    /// A sum of products over stored blocks, of one factor or of more than two.
+    #[non_exhaustive]
+    BlockSparseSumProduct {
+        /// How many factors there are.
+        factors: usize,
+    },
 }
 
 impl OperationKind {
@@ -110,6 +116,7 @@ impl OperationKind {
             Self::ContractionTrinary { .. } => "contract_trinary",
             Self::BlockSparseContraction { .. } => "block_sparse_contract",
             Self::SumProduct { .. } => "sum_product",
+            Self::BlockSparseSumProduct { .. } => "block_sparse_sum_product",
         }
     }
 }

@@ -32,7 +32,7 @@ impl Lower for OperationDescriptor {
             {
                 (vec![single_step(&operation, &signature, output, options)?], None)
             }
-            Form::SumProduct { factors } if factors > 2 || options.min_slices() > 1 => {
+            Form::SumProduct { factors } if factors > 2 || options.asks_for_slices() => {
                 network::candidates(&operation, factors, output, options)?
             }
             Form::SumProduct { factors } if network::gains_by_summing_first(&operation)? => {
@@ -74,7 +74,7 @@ impl OperationDescriptor {
     ) -> Shortcut {
         let (operation, signature) = (self.clone(), signature.clone());
         Shortcut::new(why, Engine::Cutensor, move || {
-            let work = Work::whole(&operation, &signature, flops)?;
+            let work = Work::whole(&operation, &signature, None, flops)?;
             Ok(Step::on_all_arguments(work, &signature, signature.output(0)))
         })
     }

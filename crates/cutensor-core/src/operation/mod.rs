@@ -2,6 +2,7 @@
 
 mod block_sparse;
 mod gradient;
+mod gradients;
 mod kind;
 mod lower;
 mod padding;
@@ -11,6 +12,7 @@ mod variants;
 
 use std::sync::Arc;
 
+pub use gradients::Gradients;
 pub use kind::OperationKind;
 pub use padding::Padding;
 pub use quantised::is_quantised_product;
@@ -38,8 +40,11 @@ pub enum Form {
     Binary(BinaryOp),
     /// g(f(α·u(A), β·u(B)), γ·u(C)).
     Trinary(BinaryOp, BinaryOp),
-    /// α·Σ u(A)·u(B) + β·u(C) over stored blocks. The tensors are only their flat buffers.
-    BlockSparse,
+    /// α·Σ Π u(input) + β·u(C) over stored blocks. The tensors are only their buffers.
+    BlockSparse {
+        /// How many inputs are multiplied.
+        factors: usize,
+    },
 }
 
 /// A validated operation. It holds no buffers and belongs to no device. Cloning is cheap.
@@ -283,7 +288,7 @@ impl OperationDescriptor {
         modes: &[Mode],
         compute: ComputeType,
     ) -> Result<Self> {
-        if form == Form::BlockSparse {
+        if let Form::BlockSparse { .. } = form {
             return Err(Invalid::NotDense.into());
         }
         let output = OperandDescriptor::new(output, modes)?;
@@ -318,7 +323,7 @@ impl OperationDescriptor {
     /// How many scalars an execution takes: α, then β and γ where the formula has them.
     pub fn scalar_count(&self) -> usize {
         match self.0.form {
-            Form::SumProduct { .. } | Form::Reduction(_) | Form::BlockSparse => {
+            Form::SumProduct { .. } | Form::Reduction(_) | Form::BlockSparse { .. } => {
                 1 + usize::from(self.addend().is_some())
             }
             Form::Permutation | Form::Binary(_) | Form::Trinary(..) => self.inputs().len(),
@@ -341,7 +346,7 @@ impl OperationDescriptor {
             Form::Permutation => OperationKind::Permutation { a, b: d },
             Form::Binary(_) => OperationKind::ElementwiseBinary { a, c: b, d },
             Form::Trinary(..) => OperationKind::ElementwiseTrinary { a, b, c, d },
-            Form::BlockSparse => self.block_sparse_kind(),
+            Form::BlockSparse { .. } => self.block_sparse_kind(),
         }
     }
 
@@ -368,8 +373,7 @@ impl Form {
     /// How many leading inputs are under the sum or reduction; none for element-wise forms.
     pub fn reduced_inputs(self) -> Option<usize> {
         match self {
-            Self::SumProduct { factors } => Some(factors),
-            Self::BlockSparse => Some(2),
+            Self::SumProduct { factors } | Self::BlockSparse { factors } => Some(factors),
             Self::Reduction(_) => Some(1),
             Self::Permutation | Self::Binary(_) | Self::Trinary(..) => None,
         }

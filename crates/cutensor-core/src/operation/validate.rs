@@ -52,7 +52,7 @@ pub(super) fn arithmetic_type(
         }
     }
     let binaries = match form {
-        Form::SumProduct { .. } | Form::BlockSparse | Form::Permutation => vec![],
+        Form::SumProduct { .. } | Form::BlockSparse { .. } | Form::Permutation => vec![],
         Form::Reduction(reduction) => vec![reduction.combiner()],
         Form::Binary(f) => vec![f],
         Form::Trinary(f, g) => vec![f, g],

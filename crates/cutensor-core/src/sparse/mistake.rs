@@ -1,7 +1,7 @@
 //! Each rule that a block-sparse descriptor or contraction can break.
 
 use crate::invalid::Role;
-use crate::{Error, ErrorKind, Mode, OperationDescriptor, UnaryOp};
+use crate::{DType, Error, ErrorKind, Mode, OperationDescriptor, Scalar, UnaryOp};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Mistake {
@@ -19,6 +19,11 @@ pub(super) enum Mistake {
         OperationDescriptor::MAX_BLOCK_PRODUCTS
     )]
     TooManyProducts,
+    #[error(
+        "the sections cut a dense tensor of extents {extents:?} into more than {} blocks, which is the limit",
+        OperationDescriptor::MAX_BLOCK_PRODUCTS
+    )]
+    TooManyPieces { extents: Vec<usize> },
     #[error("the tensor has {expected} block(s), but {found} layout(s) were given")]
     LayoutCount { expected: usize, found: usize },
     #[error("block {block}: {cause}")]
@@ -38,7 +43,15 @@ pub(super) enum Mistake {
         second_role: Role,
         second: Vec<usize>,
     },
-    #[error("{mode} of the output is in neither factor")]
+    #[error("{mode} has extent {total} in {first_role} but {extent} in {role}, which is dense")]
+    DenseExtent { mode: String, first_role: Role, total: usize, role: Role, extent: usize },
+    #[error("the tensor has {expected} block(s), but {found} coefficient(s) were given")]
+    CoefficientCount { expected: usize, found: usize },
+    #[error("block {block} of {role} has the coefficient {value}, which {dtype} cannot hold")]
+    Coefficient { role: Role, block: usize, value: Scalar, dtype: DType },
+    #[error("the output has the operator {}, but only an input can have one", unary.name())]
+    OutputOperator { unary: UnaryOp },
+    #[error("{mode} of the output is in no factor")]
     UnknownOutputMode { mode: String },
     #[error("C has modes {found:?}, which are not the output's {expected:?} in any order")]
     AddendModes { found: Vec<Mode>, expected: Vec<Mode> },

@@ -1,135 +1,206 @@
-//! Finds the blocks that meet, by hash joins on their coordinates.
+//! Sums of a table as dense steps, one for each product. Equal shapes share their work.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use super::mistake::Mistake;
-use super::{Block, BlockSparseContraction, BlockSparseOperand};
-use crate::{Mode, OperationDescriptor};
+use super::table::signature;
+use super::{Axes, Sum, Table};
+use crate::lowering::{Buffer, Candidate, Coefficient, Lowering, Slot, Step};
+use crate::work::Work;
+use crate::{
+    ComputeType, Error, ErrorKind, OperandDescriptor, OperationDescriptor, Result, Scalar,
+    TensorDescriptor,
+};
 
-/// A section for some of the modes.
-#[derive(Default)]
-struct Position(BTreeMap<Mode, usize>);
-
-impl Position {
-    /// Takes the sections of `block`, and says whether they agree wherever a mode is repeated. If
-    /// not, the block is off the diagonal and takes no part.
-    fn enter(&mut self, operand: &BlockSparseOperand, block: &Block) -> bool {
-        let mut axes = operand.modes().iter().copied().zip(block.coordinates().iter().copied());
-        self.0.extend(axes.clone());
-        axes.all(|(mode, section)| self.0[&mode] == section)
-    }
-
-    fn sections(&self, modes: &[Mode]) -> Vec<usize> {
-        modes.iter().map(|mode| self.0[mode]).collect()
-    }
+/// The dense steps of some sums.
+#[derive(Debug, Default)]
+pub struct Pairs {
+    /// The distinct works.
+    pub works: Vec<Work>,
+    /// For each sum, its steps in order.
+    pub sums: Vec<Vec<Pair>>,
+    /// The size of the temporary, in which a block is summed if the output's type would round each part.
+    pub wide_elements: usize,
 }
 
-/// An operand's blocks, grouped by their sections of the modes that it shares with others.
-struct Index<'a> {
-    modes: Vec<Mode>,
-    groups: HashMap<Vec<usize>, Vec<(usize, &'a Block)>>,
+/// One dense step.
+#[derive(Debug)]
+pub struct Pair {
+    /// Its position among the works.
+    pub work: usize,
+    /// The work's inputs.
+    pub inputs: Vec<Place>,
+    /// Its output.
+    pub output: Place,
+    /// The work's scalars.
+    pub scalars: Vec<Scale>,
 }
 
-impl<'a> Index<'a> {
-    fn new(operand: &'a BlockSparseOperand, others: &[&BlockSparseOperand]) -> Self {
-        let is_shared = |mode: &Mode| others.iter().any(|other| other.modes().contains(mode));
-        let modes: Vec<Mode> = operand.modes().iter().copied().filter(is_shared).collect();
-        let (mut groups, mut position) = (HashMap::<_, Vec<_>>::new(), Position::default());
-        for (index, block) in operand.tensor().occupied() {
-            if position.enter(operand, block) {
-                groups.entry(position.sections(&modes)).or_default().push((index, block));
+/// A buffer of the table's work, or the one temporary; and the bytes from its element at index zero.
+pub type Place = (Buffer, isize);
+
+/// A coefficient, and the scalar of the table's work that it multiplies.
+pub type Scale = (Scalar, Option<usize>);
+
+const ONE: Scale = (Scalar::ONE, None);
+
+type Term = (OperandDescriptor, Place);
+
+/// The factors, any addend and the output of a step.
+type Shape = (Vec<OperandDescriptor>, Option<OperandDescriptor>, OperandDescriptor);
+
+struct Builder {
+    compute: ComputeType,
+    known: HashMap<Shape, usize>,
+    works: Vec<Work>,
+    steps: Vec<Pair>,
+}
+
+impl Pairs {
+    /// The steps of `sums`, which are of the `table` of `operation`.
+    ///
+    /// # Errors
+    /// If a product has more index combinations than one step can.
+    pub fn new(operation: &OperationDescriptor, table: &Table, sums: &[&Sum]) -> Result<Self> {
+        let (dtype, compute) = (operation.arithmetic_type(), operation.compute_type());
+        let (factors, addend, output) = (table.factors(), table.addend(), table.output());
+        let term = |buffer, axes: &Axes, block| -> Result<Term> {
+            let bytes = axes.offset(block) * axes.operand.tensor().dtype().size() as isize;
+            Ok((axes.dense(block)?, (buffer, bytes)))
+        };
+        let mut builder = Builder { compute, known: HashMap::new(), works: vec![], steps: vec![] };
+        let mut pairs = Self::default();
+        for sum in sums {
+            let result = term(Buffer::Output(0), &output, sum.block)?;
+            let c = addend.as_ref().zip(sum.addend).map(|(c, block)| {
+                let beta = (c.operand.coefficient(block), Some(1));
+                term(Buffer::Input(factors.len()), c, block).map(|term| (term, beta))
+            });
+            let (mut c, products) = (c.transpose()?, &table.products()[sum.products.clone()]);
+            let rounds_once = products.len() == 1 && compute != ComputeType::Integer;
+            let is_wide =
+                !(products.is_empty() || rounds_once || operation.output().dtype() == dtype);
+            let mut total = result.clone();
+            if is_wide {
+                let tensor = TensorDescriptor::contiguous(result.0.tensor().extents(), dtype)?;
+                pairs.wide_elements = pairs.wide_elements.max(tensor.element_count());
+                total =
+                    (OperandDescriptor::new(tensor, result.0.modes())?, (Buffer::Temporary(0), 0));
             }
-        }
-        Self { modes, groups }
-    }
-
-    fn at(&self, position: &Position) -> &[(usize, &'a Block)] {
-        self.groups.get(&position.sections(&self.modes)).map_or(&[], Vec::as_slice)
-    }
-}
-
-/// What is added up in one block of the output.
-#[derive(Clone, Default)]
-pub(super) struct Contributions<'a> {
-    /// A block of A and one of B for each product.
-    pub products: Vec<[&'a Block; 2]>,
-    pub addend: Option<&'a Block>,
-}
-
-/// The contributions to each block of the output.
-pub(super) fn contributions(
-    contraction: &BlockSparseContraction,
-) -> Result<Vec<Contributions<'_>>, Mistake> {
-    let (inputs, d) = (contraction.inputs(), contraction.output());
-    let (a, b) = (&inputs[0], &inputs[1]);
-    let (b_by_a, b_by_both) = (Index::new(b, &[a]), Index::new(b, &[a, d]));
-    let (d_by_a, d_by_both) = (Index::new(d, &[a]), Index::new(d, &[a, b]));
-    let mut all = vec![Contributions::default(); d.tensor().blocks().len()];
-    let (mut position, mut count) = (Position::default(), 0);
-    for (_, left) in a.tensor().occupied() {
-        if !position.enter(a, left) {
-            continue;
-        }
-        // Walking the shorter list keeps an output of few blocks from paying for every product.
-        let (rights, results) = (b_by_a.at(&position), d_by_a.at(&position));
-        if rights.len() <= results.len() {
-            for &(_, right) in rights {
-                position.enter(b, right);
-                for &(result, _) in d_by_both.at(&position) {
-                    all[result].products.push([left, right]);
-                    count += 1;
-                }
+            let mut so_far = c.take_if(|_| !is_wide);
+            for &blocks in products {
+                let terms = factors
+                    .iter()
+                    .enumerate()
+                    .map(|(at, it)| term(Buffer::Input(at), it, blocks[at]));
+                let alpha = (table.coefficient(sum, blocks, dtype), (!is_wide).then_some(0));
+                builder.push(
+                    terms.collect::<Result<_>>()?,
+                    alpha,
+                    so_far.replace((total.clone(), ONE)),
+                    &total,
+                )?;
             }
-        } else {
-            for &(result, block) in results {
-                position.enter(d, block);
-                let products = b_by_both.at(&position).iter().map(|&(_, right)| [left, right]);
-                count += products.len();
-                all[result].products.extend(products);
+            if products.is_empty() {
+                // A factor with no elements, whose sum is zero.
+                let unused = Vec::from_iter((0..).find(|mode| !result.0.modes().contains(mode)));
+                let nothing =
+                    OperandDescriptor::new(TensorDescriptor::contiguous(&[0], dtype)?, &unused)?;
+                builder.push(vec![(nothing, (Buffer::Temporary(0), 0))], ONE, so_far, &result)?;
+            } else if is_wide {
+                builder.push(vec![total], (Scalar::ONE, Some(0)), c, &result)?;
             }
+            pairs.sums.push(std::mem::take(&mut builder.steps));
         }
-        check_product_count(count)?;
+        Ok(Self { works: builder.works, ..pairs })
     }
-    if let Some(c) = inputs.get(2) {
-        for (_, addend) in c.tensor().occupied() {
-            position.enter(c, addend);
-            for &(result, _) in d_by_both.at(&position) {
-                all[result].addend = Some(addend);
-            }
-        }
+
+    /// All the steps of a table, with the arguments of its `operation`.
+    ///
+    /// # Errors
+    /// As [`new`](Self::new); and if there are coefficients, or a dense tensor has gaps.
+    pub fn lowering(operation: &OperationDescriptor, table: &Table) -> Result<Lowering> {
+        let unsupported = || {
+            Error::new(
+                ErrorKind::Unsupported,
+                "it takes no coefficients, and no dense tensor with gaps",
+            )
+        };
+        let (pairs, signature) =
+            (Self::new(operation, table, &Vec::from_iter(table.sums()))?, signature(operation));
+        let wide =
+            TensorDescriptor::contiguous(&[pairs.wide_elements], operation.arithmetic_type())?;
+        let slot = |(&(buffer, bytes), tensor): (&Place, TensorDescriptor)| {
+            let whole = match buffer {
+                Buffer::Input(index) => signature.input(index),
+                Buffer::Output(index) => signature.output(index),
+                Buffer::Temporary(_) => Slot::whole(buffer, wide.clone()),
+            };
+            let offset = bytes / tensor.dtype().size() as isize;
+            whole.window(tensor, offset).map_err(|_| unsupported())
+        };
+        let scalar = |&(coefficient, argument): &Scale| match coefficient == Scalar::ONE {
+            true => Ok(argument.map_or(Coefficient::Constant(coefficient), Coefficient::Argument)),
+            false => Err(unsupported()),
+        };
+        let step = |pair: &Pair| {
+            let (work, own) = (pairs.works[pair.work].clone(), pairs.works[pair.work].signature());
+            let inputs = pair.inputs.iter().zip(own.inputs).map(slot).collect::<Result<_>>()?;
+            let outputs =
+                [&pair.output].into_iter().zip(own.outputs).map(slot).collect::<Result<_>>()?;
+            Ok(Step::new(
+                work,
+                inputs,
+                outputs,
+                pair.scalars.iter().map(scalar).collect::<Result<_>>()?,
+            ))
+        };
+        let steps = pairs.sums.iter().flatten().map(step).collect::<Result<_>>()?;
+        Lowering::new(signature, vec![Candidate::new("block by block", steps)])
     }
-    Ok(all)
 }
 
-/// A plan holds a step for each product, and a few thousand blocks can have billions.
-fn check_product_count(count: usize) -> Result<(), Mistake> {
-    match count <= OperationDescriptor::MAX_BLOCK_PRODUCTS {
-        true => Ok(()),
-        false => Err(Mistake::TooManyProducts),
+impl Builder {
+    fn push(
+        &mut self,
+        factors: Vec<Term>,
+        alpha: Scale,
+        addend: Option<(Term, Scale)>,
+        (result, output): &Term,
+    ) -> Result<()> {
+        let (addend, beta) = addend.unzip();
+        let inputs = factors.iter().chain(&addend).map(|term| term.1).collect();
+        let shape = (
+            factors.into_iter().map(|term| term.0).collect(),
+            addend.map(|term| term.0),
+            result.clone(),
+        );
+        let work = match self.known.entry(shape) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let (factors, addend, _) = new.key().clone();
+                let (tensor, modes) = (result.tensor().clone(), result.modes());
+                self.works.push(Work::operation(match (factors.as_slice(), &addend) {
+                    ([only], None) if only.modes().iter().all(|mode| modes.contains(mode)) => {
+                        OperationDescriptor::permutation(only.clone(), tensor, modes, self.compute)
+                    }
+                    _ => OperationDescriptor::sum_product(
+                        factors,
+                        addend,
+                        tensor,
+                        modes,
+                        self.compute,
+                    ),
+                }?)?);
+                *new.insert(self.works.len() - 1)
+            }
+        };
+        self.steps.push(Pair {
+            work,
+            inputs,
+            output: *output,
+            scalars: [alpha].into_iter().chain(beta).collect(),
+        });
+        Ok(())
     }
-}
-
-/// The sections of `modes` at which the product of `a` and `b` is not zero by structure.
-pub(super) fn reached(
-    a: &BlockSparseOperand,
-    b: &BlockSparseOperand,
-    modes: &[Mode],
-) -> Result<BTreeSet<Vec<usize>>, Mistake> {
-    let b_by_a = Index::new(b, &[a]);
-    let (mut meetings, mut position) = (Vec::new(), Position::default());
-    for (_, left) in a.tensor().occupied() {
-        if position.enter(a, left) {
-            meetings.push((left, b_by_a.at(&position)));
-        }
-    }
-    check_product_count(meetings.iter().map(|(_, rights)| rights.len()).sum())?;
-    let mut reached = BTreeSet::new();
-    for (left, rights) in meetings {
-        position.enter(a, left);
-        for &(_, right) in rights {
-            position.enter(b, right);
-            reached.insert(position.sections(modes));
-        }
-    }
-    Ok(reached)
 }

@@ -1,21 +1,12 @@
-//! The two ways to contract block-sparse tensors: one call to cuTENSOR, or a dense step for each
-//! pair of blocks.
+//! From a block-sparse sum of products to grouped steps, one for each pair of tensors.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-
-use super::pairs::{self, Contributions};
-use super::{Block, BlockSparseContraction};
+use super::order::Forest;
+use super::table::signature;
+use super::{BlockSparseContraction, BlockSparseDescriptor, BlockSparseOperand, Table};
 use crate::lowering::{Buffer, Candidate, Coefficient, Lowering, Signature, Slot, Step};
-use crate::work::Work;
-use crate::{
-    ComputeType, Mode, OperandDescriptor, OperationDescriptor, PlanOptions, Result, Scalar,
-    TensorDescriptor, UnaryOp, network,
-};
+use crate::{ComputeType, Mode, OperationDescriptor, PlanOptions, Result, Scalar, network};
 
-const ALPHA: Coefficient = Coefficient::Argument(0);
-const BETA: Coefficient = Coefficient::Argument(1);
-const ONE: Coefficient = Coefficient::Constant(Scalar::ONE);
+pub(super) const ONE: Coefficient = Coefficient::Constant(Scalar::ONE);
 
 /// Lowers `operation`, whose operands are `contraction`.
 pub(crate) fn lower(
@@ -23,154 +14,138 @@ pub(crate) fn lower(
     contraction: &BlockSparseContraction,
     options: &PlanOptions,
 ) -> Result<Lowering> {
-    let order = network::plain_order(2, options)?;
-    let signature = Signature {
-        inputs: operation.inputs().iter().map(|input| input.tensor().clone()).collect(),
-        outputs: vec![operation.output().clone()],
-        scalars: vec![operation.arithmetic_type(); operation.scalar_count()],
-        in_place: contraction.addend_matches_output().then_some((2, 0)).into_iter().collect(),
-    };
-    let inputs: Vec<_> = (0..signature.inputs.len()).map(|index| signature.input(index)).collect();
-    let output = signature.output(0);
-    let mut dense = DenseSteps {
-        operation,
-        contraction,
-        inputs: &inputs,
-        works: HashMap::new(),
-        steps: vec![],
-    };
-    let contributions = pairs::contributions(contraction)?;
-    for (index, block) in contraction.output().tensor().occupied_by_address() {
-        dense.fill(window(&output, block)?, &contributions[index])?;
+    network::plain_order(contraction.factors().len(), options)?;
+    let (signature, contraction) = (signature(operation), contraction.in_blocks()?);
+    let (mut factors, output) = (contraction.factors().to_vec(), contraction.output().diagonal()?);
+    if factors.len() > 2 {
+        // The order is to follow what the output needs.
+        factors = factors.iter().map(|it| it.meeting(&output)).collect::<Result<_>>()?;
     }
-    let steps = dense.steps;
+    let forest =
+        Forest::ordered(factors.clone(), output.modes(), operation.arithmetic_type(), options)?;
+    let (last, compute) = (forest.last(), operation.compute_type());
+    let order = match options.order() {
+        Some(order) => order.to_vec(),
+        None => network::from_pairs(&Vec::from_iter(
+            forest.pairs.iter().copied().chain(last.as_array().copied()),
+        )),
+    };
 
-    let shortcut = (!steps.is_empty()).then(|| {
-        let flops = steps.iter().map(|step| step.work.flops()).sum();
-        operation.as_one_call("all blocks at once", &signature, flops)
-    });
-    let by_block = Candidate { order, ..Candidate::new("block by block", steps) };
-    Ok(Lowering::new(signature, vec![by_block])?.with_shortcut(shortcut))
+    // From the output down, so that an intermediate has only the blocks that something reads.
+    let mut writer =
+        Writer { forest, factors: &factors, signature: &signature, compute, steps: vec![] };
+    writer.write(&last, contraction.addend(), output, signature.output(0))?;
+    for node in (0..writer.forest.nodes.len())
+        .rev()
+        .filter(|&node| writer.is_made(node))
+        .collect::<Vec<_>>()
+    {
+        writer.make(node)?;
+    }
+    let mut steps = writer.steps;
+    if contraction.output().has_diagonal() {
+        steps.push(zero_fill(contraction.output().tensor(), signature.output(0), compute)?);
+    }
+    steps.reverse();
+    Lowering::new(signature, vec![Candidate { order, ..Candidate::new("", steps) }])
 }
 
-fn window(buffer: &Slot, block: &Block) -> Result<Slot> {
-    buffer.window(block.tensor().clone(), block.offset() as isize)
-}
-
-/// An input of a dense step.
-struct Term {
-    slot: Slot,
-    modes: Vec<Mode>,
-    unary: UnaryOp,
-}
-
-/// All that tells one dense step's work from another's.
-#[derive(Eq, Hash, PartialEq)]
-struct Shape {
-    factors: Vec<OperandDescriptor>,
-    addend: Option<OperandDescriptor>,
-    output: TensorDescriptor,
-}
-
-struct DenseSteps<'a> {
-    operation: &'a OperationDescriptor,
-    contraction: &'a BlockSparseContraction,
-    /// The whole buffer of each input.
-    inputs: &'a [Slot],
-    works: HashMap<Shape, Work>,
+/// Writes steps, the last first.
+struct Writer<'a> {
+    forest: Forest,
+    factors: &'a [BlockSparseOperand],
+    signature: &'a Signature,
+    compute: ComputeType,
     steps: Vec<Step>,
 }
 
-impl DenseSteps<'_> {
-    /// Adds the steps that write `result`, one block of the output.
-    fn fill(&mut self, result: Slot, contributions: &Contributions) -> Result<()> {
-        let addend = contributions.addend.map(|block| self.input(2, block)).transpose()?;
-        let addend = addend.map(|term| (term, BETA));
-        let (products, arithmetic) = (&contributions.products, self.operation.arithmetic_type());
-        let rounds_once =
-            products.len() == 1 && self.operation.compute_type() != ComputeType::Integer;
-        if products.is_empty() {
-            self.push(vec![self.nothing()?], ONE, addend, result)
-        } else if rounds_once || result.tensor().dtype() == arithmetic {
-            self.accumulate(products, ALPHA, addend, &result)
-        } else {
-            // The output's type would round every partial sum.
-            let wide = TensorDescriptor::contiguous(result.tensor().extents(), arithmetic)?;
-            let sum = Slot::whole(Buffer::Temporary(self.steps.len()), wide);
-            self.accumulate(products, ONE, None, &sum)?;
-            self.push(vec![self.partial_sum(sum)], ALPHA, addend, result)
-        }
+impl Writer<'_> {
+    /// Whether `node` is a product, or a factor that is summed beforehand.
+    fn is_made(&self, node: usize) -> bool {
+        self.factors.get(node).is_none_or(|it| it.modes() != self.forest.nodes[node].modes())
     }
 
-    fn accumulate(
-        &mut self,
-        products: &[[&Block; 2]],
-        alpha: Coefficient,
-        mut addend: Option<(Term, Coefficient)>,
-        sum: &Slot,
-    ) -> Result<()> {
-        for &[left, right] in products {
-            let factors = vec![self.input(0, left)?, self.input(1, right)?];
-            self.push(factors, alpha, addend, sum.clone())?;
-            addend = Some((self.partial_sum(sum.clone()), ONE));
-        }
+    fn slot(&self, node: usize) -> Slot {
+        let buffer = if self.is_made(node) { Buffer::Temporary(node) } else { Buffer::Input(node) };
+        Slot::whole(buffer, self.forest.nodes[node].tensor().buffer().clone())
+    }
+
+    fn make(&mut self, node: usize) -> Result<()> {
+        let (result, slot) = (self.forest.nodes[node].clone(), self.slot(node));
+        let Some(factor) = self.factors.get(node) else {
+            let pair = self.forest.pairs[node - self.factors.len()];
+            return self.write(&pair, None, result, slot);
+        };
+        let table =
+            Table::new(BlockSparseContraction::derived(vec![factor.clone()], None, result))?;
+        self.steps.push(table.step(
+            self.compute,
+            vec![self.signature.input(node)],
+            slot,
+            vec![ONE],
+        )?);
         Ok(())
     }
 
-    fn input(&self, index: usize, block: &Block) -> Result<Term> {
-        let (operand, slot) = (&self.contraction.inputs()[index], &self.inputs[index]);
-        Ok(Term {
-            slot: window(slot, block)?,
-            modes: operand.modes().into(),
-            unary: operand.unary(),
-        })
-    }
-
-    fn partial_sum(&self, slot: Slot) -> Term {
-        Term { slot, modes: self.contraction.output().modes().into(), unary: UnaryOp::Identity }
-    }
-
-    /// A factor with no elements, whose sum is zero.
-    fn nothing(&self) -> Result<Term> {
-        let (buffer, kept) = (&self.inputs[0], self.contraction.output().modes());
-        let modes = (0..).filter(|mode| !kept.contains(mode)).take(1).collect();
-        Ok(Term { slot: buffer.narrow(0, 0, 0)?, modes, unary: UnaryOp::Identity })
-    }
-
-    fn push(
+    /// Adds the step that multiplies `nodes` into `result`.
+    fn write(
         &mut self,
-        factors: Vec<Term>,
-        alpha: Coefficient,
-        addend: Option<(Term, Coefficient)>,
-        result: Slot,
+        nodes: &[usize],
+        addend: Option<&BlockSparseOperand>,
+        result: BlockSparseOperand,
+        slot: Slot,
     ) -> Result<()> {
-        let (addend, beta) = addend.unzip();
-        let describe = |term: &Term| {
-            OperandDescriptor::new(term.slot.tensor().clone(), &term.modes)
-                .map(|operand| operand.with_unary(term.unary))
+        let table_of = |forest: &Forest| {
+            let factors = forest.operands(nodes).into_iter().cloned().collect();
+            Table::new(BlockSparseContraction::derived(factors, addend.cloned(), result.clone()))
         };
-        let shape = Shape {
-            factors: factors.iter().map(describe).collect::<Result<_>>()?,
-            addend: addend.as_ref().map(describe).transpose()?,
-            output: result.tensor().clone(),
-        };
-        let work = match self.works.entry(shape) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => {
-                let Shape { factors, addend, output } = new.key();
-                let operation = OperationDescriptor::sum_product(
-                    factors.clone(),
-                    addend.clone(),
-                    output.clone(),
-                    self.contraction.output().modes(),
-                    self.operation.compute_type(),
-                )?;
-                new.insert(Work::operation(operation)?).clone()
+        let (mut table, mut has_shrunk) = (table_of(&self.forest)?, false);
+        for (side, &node) in nodes.iter().enumerate() {
+            has_shrunk |= self.is_made(node)
+                && self.keep_only(node, table.products().iter().map(|it| it[side]))?;
+        }
+        if has_shrunk {
+            table = table_of(&self.forest)?;
+        }
+        let addend = addend.map(|_| self.signature.input(self.factors.len()));
+        let inputs = nodes.iter().map(|&node| self.slot(node)).chain(addend).collect();
+        let scalars = match slot.buffer() {
+            Buffer::Output(_) => {
+                (0..self.signature.scalars.len()).map(Coefficient::Argument).collect()
             }
+            _ => vec![ONE],
         };
-        let inputs = factors.into_iter().chain(addend).map(|term| term.slot).collect();
-        let scalars = [alpha].into_iter().chain(beta).collect();
-        self.steps.push(Step::new(work, inputs, vec![result], scalars));
+        self.steps.push(table.step(self.compute, inputs, slot, scalars)?);
         Ok(())
     }
+
+    /// Drops the blocks of an intermediate that are not among `used`, and says whether there were any.
+    fn keep_only(&mut self, node: usize, used: impl Iterator<Item = usize>) -> Result<bool> {
+        let operand = &mut self.forest.nodes[node];
+        let mut is_used = vec![false; operand.tensor().block_count()];
+        used.for_each(|block| is_used[block] = true);
+        let has_unused = is_used.contains(&false);
+        if has_unused {
+            let tensor = operand.tensor().subset((0..is_used.len()).filter(|&it| is_used[it]))?;
+            *operand = BlockSparseOperand::plain(tensor, operand.modes());
+        }
+        Ok(has_unused)
+    }
+}
+
+/// The step that sets every block of `tensor` to the sum of no terms.
+fn zero_fill(tensor: &BlockSparseDescriptor, slot: Slot, compute: ComputeType) -> Result<Step> {
+    let nothing = BlockSparseDescriptor::new([[0; 0]; 0], [[0; 0]; 0], tensor.dtype())?;
+    let input = Slot::whole(Buffer::Temporary(usize::MAX), nothing.buffer().clone());
+    let modes: Vec<Mode> = (0..).take(tensor.rank()).collect();
+    let (factor, output) = (
+        BlockSparseOperand::plain(nothing, &[]),
+        BlockSparseOperand::plain(tensor.clone(), &modes),
+    );
+    Table::new(BlockSparseContraction::derived(vec![factor], None, output))?.step(
+        compute,
+        vec![input],
+        slot,
+        vec![ONE],
+    )
 }

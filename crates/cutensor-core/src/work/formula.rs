@@ -47,7 +47,7 @@ fn program(operation: &OperationDescriptor) -> Result<Program> {
         Form::Permutation => combine(&mut builder, &operands, &[])?,
         Form::Binary(f) => combine(&mut builder, &operands, &[f])?,
         Form::Trinary(f, g) => combine(&mut builder, &operands, &[f, g])?,
-        Form::BlockSparse => return Err(Invalid::NotDense.into()),
+        Form::BlockSparse { .. } => return Err(Invalid::NotDense.into()),
     };
     let value = builder.push(Instruction::Cast(operation.output().dtype(), result))?;
     builder.finish(vec![Store { output: 0, value, row: None }])

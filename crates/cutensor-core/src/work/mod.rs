@@ -11,7 +11,7 @@ pub use bounded::Bounded;
 use crate::lowering::{Lowering, Signature};
 use crate::nest::{Access, Nest};
 use crate::program::Instruction;
-use crate::sparse::BlockSparseContraction;
+use crate::sparse::Table;
 use crate::{DType, Engine, OperationDescriptor, ReductionOp, Result, StepExplanation};
 
 /// One step's computation, with no memory attached. Cloning is cheap.
@@ -19,8 +19,8 @@ use crate::{DType, Engine, OperationDescriptor, ReductionOp, Result, StepExplana
 /// The [nest](Self::nest) gives the whole meaning. Work that came from a descriptor keeps it
 /// too, for engines that match on formulas: its inputs and scalars are the nest's, in order.
 ///
-/// Two sorts of work have a nest that only lists their arguments: a descriptor that no nest can
-/// express, which is offered to a library as a [shortcut](crate::lowering::Shortcut), and
+/// Three sorts of work have a nest that only lists their arguments: a [table](Self::table) of products
+/// of blocks, a descriptor that is offered to a library as a [shortcut](crate::lowering::Shortcut), and
 /// [compound](Self::compound) work, which no back end sees.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Work(Arc<Parts>);
@@ -40,6 +40,23 @@ struct Parts {
 struct Listing {
     in_place: Vec<(usize, usize)>,
     lowering: Option<Shared>,
+    table: Option<Derived>,
+}
+
+/// A table that follows from the work's descriptor, and so tells no two works apart.
+#[derive(Clone, Debug)]
+struct Derived(Arc<Table>);
+
+impl PartialEq for Derived {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Derived {}
+
+impl Hash for Derived {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 /// A lowering that is equal only to itself.
@@ -81,10 +98,12 @@ impl Work {
     pub(crate) fn whole(
         operation: &OperationDescriptor,
         signature: &Signature,
+        table: Option<Table>,
         flops: u128,
     ) -> Result<Self> {
         let (kind, nest) = (operation.kind().name(), Nest::listing(signature)?);
-        let listing = Some(Listing { in_place: signature.in_place.clone(), lowering: None });
+        let (in_place, table) = (signature.in_place.clone(), table.map(|it| Derived(it.into())));
+        let listing = Some(Listing { in_place, lowering: None, table });
         Ok(Self(Arc::new(Parts {
             kind,
             nest,
@@ -101,7 +120,8 @@ impl Work {
         let flops = steps.map(|step| step.work.flops()).fold(0, u128::saturating_add);
         let (nest, in_place) =
             (Nest::listing(lowering.signature())?, lowering.signature().in_place.clone());
-        let listing = Some(Listing { in_place, lowering: Some(Shared(Arc::new(lowering))) });
+        let listing =
+            Some(Listing { in_place, lowering: Some(Shared(Arc::new(lowering))), table: None });
         Ok(Self(Arc::new(Parts { kind, nest, operation: None, flops, listing, bounded: None })))
     }
 
@@ -137,9 +157,9 @@ impl Work {
         self.0.operation.as_ref()
     }
 
-    /// The operands, if this is a whole block-sparse contraction.
-    pub fn blocks(&self) -> Option<&BlockSparseContraction> {
-        self.descriptor()?.blocks().map(Arc::as_ref)
+    /// The products of blocks, if the work is block-sparse. It then has a descriptor too.
+    pub fn table(&self) -> Option<&Table> {
+        Some(&self.0.listing.as_ref()?.table.as_ref()?.0)
     }
 
     /// The lowering, if this is compound work.
@@ -184,7 +204,7 @@ impl Work {
     /// The type in which the work's sums are meant to be kept, if it has any; the narrowest, if it has
     /// several.
     pub fn sum_type(&self) -> Option<DType> {
-        if self.blocks().is_some() {
+        if self.table().is_some() {
             return self.descriptor().map(OperationDescriptor::arithmetic_type);
         }
         let program = self.nest().program();
@@ -206,7 +226,10 @@ impl Work {
 
     /// Whether there is no element to write. Back ends are never given such work.
     pub fn is_empty(&self) -> bool {
-        self.nest().program().stores().is_empty() && self.has_program()
+        match self.table() {
+            Some(table) => table.sums().is_empty(),
+            None => self.nest().program().stores().is_empty() && self.has_program(),
+        }
     }
 
     /// Whether `input` may be the very memory of `output`. A descriptor's reduced inputs never may.

@@ -3,6 +3,7 @@
 //! [`Problem`] sorts the nest's axes into rows, columns, depth and batch. [`Tiny`] multiplies
 //! whole matrices within vectors; [`Small`] runs the micro-kernels straight over small matrices;
 //! [`Blocked`] takes everything else, and packs blocks into panels where that pays.
+//! [`Grouped`] runs all the products of block-sparse tensors.
 
 mod axes;
 mod blocked;
@@ -10,6 +11,7 @@ mod budget;
 mod choices;
 mod conversion;
 mod elements;
+mod grouped;
 mod kernels;
 mod problem;
 mod small;
@@ -28,6 +30,7 @@ use blocked::Blocked;
 use budget::Budget;
 pub(crate) use choices::Choices;
 use choices::PathChoice;
+pub(crate) use grouped::Grouped;
 use problem::Problem;
 use small::Small;
 use tiny::Tiny;

@@ -190,10 +190,18 @@ impl Problem {
 
     /// Roughly how many cycles one thread needs, for arithmetic and for memory.
     pub fn cycles(&self) -> f64 {
-        self.cycles_each() * self.batch.len() as f64
+        /// A matrix that is large enough to ask about, and is read only once, comes from memory.
+        const STREAMED_BYTES_PER_CYCLE: f64 = 8.0;
+        let [rows, columns, depth] = self.dimensions().map(|len| len as f64);
+        let streamed = if rows.min(columns) == 1.0 {
+            rows * columns * depth * self.kernels.size as f64
+        } else {
+            0.0
+        };
+        (self.cycles_each() + streamed / STREAMED_BYTES_PER_CYCLE) * self.batch.len() as f64
     }
 
-    /// The same for one product of the batch.
+    /// The same for one product of the batch, in the caches.
     pub fn cycles_each(&self) -> f64 {
         let [rows, columns, depth] = self.dimensions().map(|len| len as f64);
         let Kernels { lanes, width, size, .. } = *self.kernels;

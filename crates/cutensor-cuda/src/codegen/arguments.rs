@@ -19,17 +19,19 @@ pub(super) enum Binding {
     Scalar(usize, DType),
     /// The address this many bytes into the workspace.
     Workspace(usize),
+    /// The address of the kernel's table, which is known once that is uploaded.
+    Table,
 }
 
 impl Binding {
     fn size(self) -> usize {
         match self {
             Self::InputValue(_, dtype) | Self::Scalar(_, dtype) => dtype.size(),
-            Self::Input(_) | Self::Output(_) | Self::Workspace(_) => size_of::<u64>(),
+            Self::Input(_) | Self::Output(_) | Self::Workspace(_) | Self::Table => size_of::<u64>(),
         }
     }
 
-    fn bits(self, launch: &Launch) -> u128 {
+    fn bits(self, launch: &Launch, table: u64) -> u128 {
         match self {
             Self::Input(input) => match launch.inputs[input] {
                 Source::Address(address) => address as u128,
@@ -42,6 +44,7 @@ impl Binding {
             Self::Output(output) => launch.outputs[output] as u128,
             Self::Scalar(scalar, dtype) => launch.scalars[scalar].to_bits(dtype),
             Self::Workspace(offset) => (launch.workspace + offset) as u128,
+            Self::Table => table.into(),
         }
     }
 }
@@ -52,6 +55,7 @@ pub struct Arguments {
     bytes: Vec<u8>,
     /// Each with its place in `bytes`.
     bindings: Vec<(usize, Binding)>,
+    pub(crate) table: u64,
 }
 
 impl Arguments {
@@ -60,7 +64,7 @@ impl Arguments {
         for &(start, binding) in &self.bindings {
             let size = binding.size();
             self.bytes[start..][..size]
-                .copy_from_slice(&binding.bits(launch).to_le_bytes()[..size]);
+                .copy_from_slice(&binding.bits(launch, self.table).to_le_bytes()[..size]);
         }
         &self.bytes
     }
@@ -92,7 +96,7 @@ impl ArgumentsBuilder {
     /// A field that each launch fills in. Returns the expression that reads it.
     pub fn bound(&mut self, kind: &str, name: &str, binding: Binding) -> String {
         if self.declare(kind, name, binding.size()) {
-            let Arguments { bytes, bindings } = &mut self.arguments;
+            let Arguments { bytes, bindings, .. } = &mut self.arguments;
             bindings.push((bytes.len(), binding));
             bytes.resize(bytes.len() + binding.size(), 0);
         }

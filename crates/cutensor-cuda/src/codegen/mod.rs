@@ -10,6 +10,7 @@ mod axes;
 mod evaluate;
 mod expression;
 mod family;
+mod grouped;
 mod lanes;
 mod prelude;
 mod transfer;
@@ -35,6 +36,8 @@ pub struct Kernels {
     work: Work,
     launches: Vec<Kernel>,
     workspace_bytes: usize,
+    /// What the launches read from device memory besides their tensors.
+    pub(crate) table: Vec<i64>,
 }
 
 /// One launch.
@@ -97,8 +100,17 @@ impl Kernels {
     }
 
     fn generate(work: &Work, machine: Machine, choice: Option<Choice>) -> Result<Self> {
+        if let Some((operation, table)) = work.descriptor().zip(work.table()) {
+            let (kernel, table) = grouped::generate(work, operation, table, machine)?;
+            return Ok(Self {
+                work: work.clone(),
+                launches: vec![kernel],
+                workspace_bytes: 0,
+                table,
+            });
+        }
         let (launches, workspace_bytes) = Family::of(work.nest()).generate(machine, choice)?;
-        Ok(Self { work: work.clone(), launches, workspace_bytes })
+        Ok(Self { work: work.clone(), launches, workspace_bytes, table: vec![] })
     }
 
     /// The launches, in order.

@@ -48,9 +48,14 @@ pub(super) struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// Starts a kernel in which `block` counts up to `blocks`.
     pub fn new(nest: &'a Nest, blocks: usize) -> Self {
+        Self::reaching(nest, blocks, 0)
+    }
+
+    /// The same, where indices also count up to `most`.
+    pub fn reaching(nest: &'a Nest, blocks: usize, most: usize) -> Self {
         let spans = tensors(nest).map(|access| access.tensor.span().len());
         let is_wide = spans
-            .chain([nest.kept_size(), nest.reduced_size()])
+            .chain([nest.kept_size(), nest.reduced_size(), most])
             .any(|size| size > i32::MAX as usize);
         let arguments = ArgumentsBuilder::default();
         let mut writer = Self {

@@ -3,6 +3,7 @@
 mod compiler;
 mod disk;
 mod module;
+mod table;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -18,6 +19,7 @@ use crate::Context;
 use crate::codegen::{Arguments, Kernels};
 use crate::deferred::Deferred;
 use module::Module;
+use table::DeviceTable;
 
 /// The first CUDA whose kernels take more than [`SMALL_PARAMETER_BYTES`] of arguments.
 const HAS_LARGE_PARAMETERS: (u32, u32) = (12, 1);
@@ -28,17 +30,27 @@ pub(crate) struct KernelPlan {
     kernels: Kernels,
     /// For each launch, its code and a buffer for its parameter, which the driver copies.
     loaded: Vec<(Arc<Deferred<Module>>, Mutex<Arguments>)>,
+    _table: Option<Deferred<DeviceTable>>,
 }
 
 impl KernelPlan {
-    pub(crate) fn new(context: &Context, kernels: Kernels, options: &PlanOptions) -> Result<Self> {
+    pub(crate) fn new(
+        context: &Context,
+        mut kernels: Kernels,
+        options: &PlanOptions,
+    ) -> Result<Self> {
+        let words = Some(std::mem::take(&mut kernels.table)).filter(|words| !words.is_empty());
+        let table =
+            words.map(|it| DeviceTable::upload(&it)).transpose()?.map(|it| context.defer(it));
         let loaded = kernels.launches().iter().map(|kernel| {
             check_parameter(kernel.arguments.size())?;
             let module =
                 context.modules().get(context, &kernel.source, options.kernel_cache_dir())?;
-            Ok((module, Mutex::new(kernel.arguments.clone())))
+            let mut arguments = kernel.arguments.clone();
+            arguments.table = table.as_ref().map_or(0, |table| table.address);
+            Ok((module, Mutex::new(arguments)))
         });
-        Ok(Self { loaded: loaded.collect::<Result<_>>()?, kernels })
+        Ok(Self { loaded: loaded.collect::<Result<_>>()?, kernels, _table: table })
     }
 
     pub(crate) fn kernels(&self) -> &Kernels {

@@ -41,6 +41,8 @@ pub(crate) enum Method {
     Packed(Engine),
     /// A product that is no plain pair, as copies, a plain pair and its epilogue.
     Split,
+    /// A dense step for each product of blocks, which only a forced library is given.
+    Pairs,
     Kernel(Option<Variation>),
 }
 
@@ -85,6 +87,19 @@ impl Alternative {
             Self { method: Method::Cutensor(setting), why }
         });
         let (cublaslt, kernel) = (usual(Method::Cublaslt { rank: 0 }), usual(Method::Kernel(None)));
+        if let Some(table) = work.table() {
+            // No library has an operation on one block-sparse tensor.
+            let is_pair = table.operands().factors().len() == 2;
+            let library =
+                cutensor.chain([usual(Method::Packed(Engine::Cutensor))]).filter(|_| is_pair);
+            return match options.engine() {
+                _ if only.is_some() => vec![usual(Method::Cutensor(Setting::AsAsked))],
+                None => library.chain([kernel]).collect(),
+                Some(Engine::Cutensor) => library.chain([usual(Method::Pairs)]).collect(),
+                Some(Engine::Cublaslt) => vec![usual(Method::Pairs)],
+                Some(_) => vec![Self { why: "the engine is forced", ..kernel }],
+            };
+        }
         if only.is_none()
             && options.engine() != Some(Engine::Nvrtc)
             && let Some(product) = Product::of(work.nest()).filter(|it| has_programs(work, it))
@@ -106,7 +121,7 @@ impl Alternative {
                 return [cublaslt].into_iter().chain(packed).collect();
             }
             (Some(Engine::Cublaslt), _) => return vec![cublaslt],
-            // Work with no program is only ever offered to cuTENSOR.
+            // Other work with no program is only ever offered to cuTENSOR.
             _ if !work.has_program() => return vec![],
             (Some(_), _) => return vec![Self { why: "the engine is forced", ..kernel }],
             (None, None) => return vec![kernel],
@@ -166,7 +181,7 @@ impl Alternative {
                     let variations = Kernels::variations(work, target, options.workspace_cap());
                     methods.extend(variations.into_iter().map(Some).map(Method::Kernel));
                 }
-                Method::Cutensor(_) | Method::Packed(_) | Method::Split => {}
+                Method::Cutensor(_) | Method::Packed(_) | Method::Split | Method::Pairs => {}
             }
         }
         methods.into_iter().map(|method| Self { method, why: "" }).collect()
@@ -201,7 +216,7 @@ fn cutensor_settings(work: &Work, options: &PlanOptions) -> impl Iterator<Item =
     let is_reduced = work.descriptor().is_some_and(|operation| {
         operation.compute_type() != ComputeType::for_dtype(operation.arithmetic_type())
     });
-    let is_dense = work.blocks().is_none();
+    let is_dense = work.table().is_none();
     let settings = [
         (true, Setting::AsAsked),
         (is_dense && is_chosen, Setting::DefaultAlgorithm),
@@ -216,7 +231,7 @@ fn cutensor_trials(work: &Work) -> Vec<Setting> {
     let ranks = |algorithm, first| (first..RANKS).map(move |rank| Setting::Trial(algorithm, rank));
     let best_of = |algorithm| Setting::Trial(algorithm, 0);
     match work.descriptor().map(OperationDescriptor::form) {
-        None | Some(Form::BlockSparse) => vec![],
+        None | Some(Form::BlockSparse { .. }) => vec![],
         Some(Form::SumProduct { .. }) if risks_narrow_sums(work) => ranks(Gett, 1).collect(),
         Some(Form::SumProduct { .. }) => {
             [Patient, Gett, Tgett, Ttgt].map(best_of).into_iter().chain(ranks(Default, 0)).collect()
@@ -253,6 +268,7 @@ impl fmt::Display for Alternative {
             Method::Packed(Engine::Cutensor) => f.write_str("cuTENSOR after copies"),
             Method::Packed(_) => f.write_str("cuBLASLt after copies"),
             Method::Split => f.write_str("a plain product between copies"),
+            Method::Pairs => f.write_str("block by block"),
             Method::Kernel(None) => f.write_str("a generated kernel"),
             Method::Kernel(Some(variation)) => write!(f, "a generated kernel, {variation}"),
         }

@@ -135,7 +135,7 @@ fn entry(
         Form::Reduction(_) => {
             return Err("nothing is reduced, and its addition may read C when β is 0".into());
         }
-        Form::BlockSparse => return Err("the tensors are not dense".into()),
+        Form::BlockSparse { .. } => return Err("the tensors are not dense".into()),
         Form::SumProduct { factors: 2 } => Entry::Contract,
         Form::SumProduct { factors: 3 } => Entry::ContractTrinary,
         Form::SumProduct { factors } => {

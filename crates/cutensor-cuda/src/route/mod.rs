@@ -23,8 +23,9 @@ pub(crate) use gemm::{Gemm, Matrix, Transform};
 pub(crate) use sparse::{SparseCall, SparseTensor};
 
 use cutensor_core::lowering::{Basis, Offer};
+use cutensor_core::sparse::Pairs;
 use cutensor_core::work::Work;
-use cutensor_core::{Error, ErrorKind, PlanOptions, Result, StepExplanation};
+use cutensor_core::{Engine, Error, ErrorKind, PlanOptions, Result, StepExplanation};
 
 use crate::Target;
 use crate::codegen::Kernels;
@@ -74,9 +75,24 @@ impl Alternative {
             Method::Cublaslt { rank } => {
                 Route::Cublaslt(Gemm::new(work, target, rank, basis).map_err(refused)?)
             }
+            Method::Packed(_)
+                if let Some((operation, table)) = work.descriptor().zip(work.table()) =>
+            {
+                let copies = sparse::copies(table.operands(), operation.arithmetic_type());
+                return copies
+                    .map_err(refused)?
+                    .around(work, Some(Engine::Cutensor))
+                    .map(Offer::Steps);
+            }
             Method::Packed(engine) => {
                 let steps = packed::steps(work, engine, target, options, basis);
                 return steps.map(Offer::Steps).map_err(refused);
+            }
+            Method::Pairs => {
+                let grouped = work.descriptor().zip(work.table());
+                let (operation, table) =
+                    grouped.ok_or_else(|| refused("the tensors are dense".into()))?;
+                return Pairs::lowering(operation, table).map(Offer::Steps);
             }
             Method::Split => {
                 return split::steps(work, target, options, basis)

@@ -1,6 +1,6 @@
 //! Expresses a block-sparse contraction as one call to cuTENSOR, or says why it is not one.
 
-use cutensor_core::sparse::BlockSparseContraction;
+use cutensor_core::sparse::{BlockSparseContraction, Copies};
 use cutensor_core::{Block, BlockSparseOperand, DType, Mode, UnaryOp};
 
 use super::Refusal;
@@ -77,14 +77,40 @@ fn check_operands(contraction: &BlockSparseContraction, arithmetic: DType) -> Re
         if dtype.is_complex() && operand.unary() != UnaryOp::Identity {
             return Err("it cannot conjugate blocks".into());
         }
+        if operand.has_coefficients() {
+            return Err("it has no coefficients for blocks".into());
+        }
     }
     if inputs.len() > 2 && !contraction.addend_matches_output() {
         return Err("C lacks the output's blocks and layout".into());
     }
-    if inputs.iter().any(|input| input.tensor().buffer().element_count() == 1) {
+    if inputs.iter().any(|input| input.tensor().buffer().span().len() == 1) {
         return Err("an input of one element may be passed by value, with no address".into());
     }
     Ok(())
+}
+
+/// The tensors of a product whose type, operator, coefficients or strides the library would refuse.
+pub(super) fn copies(
+    contraction: &BlockSparseContraction,
+    arithmetic: DType,
+) -> Result<Copies, Refusal> {
+    if !matches!(arithmetic.real(), DType::F32 | DType::F64) {
+        return Err(format!("it cannot contract blocks in {arithmetic}"));
+    }
+    let is_changed = |operand: &BlockSparseOperand| {
+        let is_conjugated = arithmetic.is_complex() && operand.unary() != UnaryOp::Identity;
+        operand.tensor().dtype() != arithmetic || is_conjugated || operand.has_coefficients()
+    };
+    let is_refused = |operand: &BlockSparseOperand| {
+        let blocks: Vec<_> = operand.tensor().blocks().iter().filter(|it| !it.is_empty()).collect();
+        is_changed(operand) || fastest_first(&blocks, operand.modes().len()).is_err()
+    };
+    let has_other_addend =
+        contraction.addend().is_some_and(|c| is_changed(c) || !contraction.addend_matches_output());
+    let factors = [0, 1].map(|factor| is_refused(&contraction.inputs()[factor]));
+    let copies = Copies { factors, output: has_other_addend || is_refused(contraction.output()) };
+    if copies == Copies::default() { Err("no copy would help".into()) } else { Ok(copies) }
 }
 
 impl SparseTensor {
@@ -97,9 +123,6 @@ impl SparseTensor {
         }
         if blocks.is_empty() {
             return Err("stores nothing".into());
-        }
-        if (1..modes.len()).any(|axis| modes[..axis].contains(&modes[axis])) {
-            return Err("repeats a mode".into());
         }
         let axes = fastest_first(&blocks, modes.len())?;
         let sections = || axes.iter().map(|&axis| &tensor.sections()[axis]);

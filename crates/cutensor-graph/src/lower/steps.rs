@@ -132,11 +132,13 @@ impl<'a> Binder<'a> {
         if let Some(steps) = self.einsums.get(&key) {
             return Ok(steps.clone());
         }
-        // A cap would have the operation sliced, and its steps could not then run in line.
-        let options = match self.options.engine() {
-            Some(engine) => PlanOptions::new().with_engine(engine),
-            None => PlanOptions::new(),
-        };
+        // Sliced steps could not run in line. A real cap would slice them, and so might none at all.
+        let mut options = (PlanOptions::new().with_workspace_cap(usize::MAX))
+            .with_search_effort(self.options.search_effort())
+            .with_search_seed(self.options.search_seed());
+        if let Some(engine) = self.options.engine() {
+            options = options.with_engine(engine);
+        }
         let lowering = key.0.lower(&options)?;
         let is_whole = lowering.candidates().iter().all(|one| one.slicing.count() == 1);
         require(is_whole, "a step of the einsum is too large to index")?;

@@ -1,7 +1,7 @@
 //! How large a fused op gets, and how much memory a graph takes.
 
 use cutensor::ReductionOp::Sum;
-use cutensor::{Device, ErrorKind, PlanOptions};
+use cutensor::{Device, ErrorKind, OperationDescriptor, PlanOptions, SearchEffort};
 use cutensor_graph::{ArenaSize, CompileOptions, Graph, Op, Pass, View};
 
 use crate::floats;
@@ -93,4 +93,32 @@ fn sharing_can_be_switched_off() {
         .with_plan_options(PlanOptions::new().with_workspace_cap(4096));
     let error = graph.compile_with(&Device::cpu_serial(), &capped).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+}
+
+#[test]
+fn an_einsum_is_searched_with_the_effort_asked_for_and_is_never_sliced() {
+    let flops = |equation: &str, shapes: &[&[usize]], effort| {
+        let layouts: Vec<_> = shapes.iter().map(|extents| floats(extents)).collect();
+        let mut graph = Graph::new();
+        let names: Vec<_> = (layouts.iter().enumerate())
+            .map(|(number, layout)| graph.input(&format!("x{number}"), layout).unwrap())
+            .collect();
+        graph.einsum("y", equation, &names.iter().map(String::as_str).collect::<Vec<_>>()).unwrap();
+        graph.output("y").unwrap();
+
+        let (device, options) =
+            (Device::cpu_serial(), PlanOptions::new().with_search_effort(effort));
+        let alone = OperationDescriptor::einsum(equation, &layouts).unwrap();
+        let expected = device.plan_with(&alone, &options).unwrap().explain().flops();
+        let compiled =
+            graph.compile_with(&device, &CompileOptions::new().with_plan_options(options));
+        assert_eq!(compiled.unwrap().explain().flops(), expected);
+        expected
+    };
+    let sides = [90, 80, 70, 9, 300, 200, 8, 100, 400, 50];
+    let matrices: Vec<_> = sides.windows(2).collect();
+    let chain = |effort| flops("ab,bc,cd,de,ef,fg,gh,hi,ij->aj", &matrices, effort);
+    assert!(chain(SearchEffort::High) < chain(SearchEffort::Low));
+    let rows = [30_000, 100];
+    flops("ab,cbe,ae->ac", &[&rows, &[40, 100, 100], &rows], SearchEffort::Default);
 }

@@ -147,6 +147,8 @@ impl Runner<'_> {
             #[cfg(feature = "cuda")]
             // SAFETY: a runner's stream is alive, and its context is bound.
             Self::Cuda(stream, _) => unsafe { cutensor_cuda::stream::wait_for(stream) },
+            #[cfg(not(any(feature = "cpu", feature = "cuda")))]
+            Self::Absent(_) => Ok(()),
         }
     }
 }

@@ -25,6 +25,9 @@ pub(crate) enum Method {
     /// The CPU's default, or a variation of it.
     #[cfg(feature = "cpu")]
     Cpu(Option<cutensor_cpu::Variation>),
+    /// A product of blocks on the CPU, between copies.
+    #[cfg(feature = "cpu")]
+    Copies(cutensor_core::sparse::Copies),
     #[cfg(feature = "cuda")]
     Cuda(cutensor_cuda::Alternative),
 }
@@ -57,7 +60,10 @@ impl Router<'_> {
     ) -> Vec<Method> {
         match self {
             #[cfg(feature = "cpu")]
-            Self::Device(Backend::Cpu(_)) => vec![Method::Cpu(None)],
+            Self::Device(Backend::Cpu(_)) => {
+                let copies = cutensor_cpu::StepPlan::copies(work).map(Method::Copies);
+                copies.into_iter().chain([Method::Cpu(None)]).collect()
+            }
             #[cfg(feature = "cuda")]
             _ => (cutensor_cuda::Alternative::ordinary(work, options, only).into_iter())
                 .map(Method::Cuda)
@@ -111,6 +117,8 @@ impl Router<'_> {
                 };
                 Ok(Offer::Call(StepPlan::Cpu(Arc::new(plan?))))
             }
+            #[cfg(feature = "cpu")]
+            (_, Method::Copies(copies)) => Ok(Offer::Steps(copies.around(work, None)?)),
             #[cfg(feature = "cuda")]
             (Self::Device(Backend::Cuda(stream)), &Method::Cuda(alternative)) => {
                 Ok(stream.plan(work, alternative, options, basis)?.map(StepPlan::Cuda))
@@ -132,6 +140,8 @@ impl Method {
         match *self {
             #[cfg(feature = "cpu")]
             Self::Cpu(ref variation) => variation.is_none(),
+            #[cfg(feature = "cpu")]
+            Self::Copies(_) => false,
             #[cfg(feature = "cuda")]
             Self::Cuda(alternative) => alternative.is_reference(),
         }
@@ -141,7 +151,7 @@ impl Method {
     pub(crate) fn is_last_resort(&self) -> bool {
         match *self {
             #[cfg(feature = "cpu")]
-            Self::Cpu(_) => false,
+            Self::Cpu(_) | Self::Copies(_) => false,
             #[cfg(feature = "cuda")]
             Self::Cuda(alternative) => alternative.is_last_resort(),
         }
@@ -155,6 +165,8 @@ impl fmt::Display for Method {
             Self::Cpu(None) => f.write_str("the default"),
             #[cfg(feature = "cpu")]
             Self::Cpu(Some(ref variation)) => variation.fmt(f),
+            #[cfg(feature = "cpu")]
+            Self::Copies(_) => f.write_str("after copies"),
             #[cfg(feature = "cuda")]
             Self::Cuda(alternative) => alternative.fmt(f),
         }

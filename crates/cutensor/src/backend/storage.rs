@@ -61,6 +61,25 @@ impl Storage {
         }
     }
 
+    /// The bytes, if they are in host memory.
+    pub(crate) fn as_slice(&self) -> Option<&[u8]> {
+        match *self {
+            #[cfg(feature = "cpu")]
+            Self::Host(ref buffer) => Some(buffer.as_slice()),
+            #[cfg(feature = "cuda")]
+            Self::Cuda(..) => None,
+        }
+    }
+
+    pub(crate) fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
+        match *self {
+            #[cfg(feature = "cpu")]
+            Self::Host(ref mut buffer) => Some(buffer.as_mut_slice()),
+            #[cfg(feature = "cuda")]
+            Self::Cuda(..) => None,
+        }
+    }
+
     /// The range must be within the memory.
     pub(crate) fn write(&mut self, offset: usize, source: &[u8]) -> Result<()> {
         match *self {

@@ -301,5 +301,5 @@ pub unsafe fn execute_in_capture(
     workspace: Option<&mut TensorViewMut<'_>>,
 ) -> Result<()> {
     let workspace = workspace.map(TensorViewMut::view_mut);
-    plan.run(&mut Arguments { inputs, outputs, scalars, workspace }, Manner::InCapture)
+    plan.launch(&mut Arguments { inputs, outputs, scalars, workspace }, Manner::InCapture)
 }

@@ -133,11 +133,7 @@ impl Arguments<'_, '_> {
             check_place(Argument::Output(output), &view.memory.as_memory())?;
         }
         for (index, (&value, &dtype)) in self.scalars.iter().zip(&signature.scalars).enumerate() {
-            // Integer arithmetic wraps, so a factor of −1 means as much to unsigned types as to signed.
-            if !(value.fits(dtype)
-                || dtype.is_integer()
-                    && value.to_integer().is_some_and(|integer| wraps_into(integer, dtype)))
-            {
+            if !value.is_factor_of(dtype) {
                 return Err(Mistake::Unrepresentable {
                     argument: Argument::Scalar(index),
                     value,
@@ -264,10 +260,6 @@ impl Arguments<'_, '_> {
             check(Argument::Output(index), &self.outputs[index].tensor, bindings.outputs[index])
         })
     }
-}
-
-fn wraps_into(integer: i128, dtype: DType) -> bool {
-    !dtype.is_signed_integer() && integer.unsigned_abs() >> (8 * dtype.size()) == 0
 }
 
 fn check_count(what: &'static str, expected: usize, found: usize) -> Result<(), Mistake> {

@@ -25,7 +25,7 @@ pub use replay::Replay;
 pub(crate) use schedule::Schedule;
 
 use crate::mistake::Mistake;
-use crate::{Device, Explanation, Result, Scalar, TensorDescriptor, TensorViewMut};
+use crate::{Device, Explanation, Result, Scalar, Tensor, TensorDescriptor, TensorViewMut};
 
 /// An operation made ready for one device. It owns no tensors and no scratch memory.
 ///
@@ -101,7 +101,46 @@ impl Plan {
         outputs: &mut [TensorViewMut<'_>],
         scalars: &[Scalar],
     ) -> Result<()> {
-        self.run(&mut Arguments { inputs, outputs, scalars, workspace: None }, Manner::Direct)
+        self.launch(&mut Arguments { inputs, outputs, scalars, workspace: None }, Manner::Direct)
+    }
+
+    /// [Executes](Self::execute) the plan into a new tensor, with every scalar 1.
+    ///
+    /// ```
+    /// use cutensor::{Device, OperationDescriptor, Tensor};
+    ///
+    /// let x = Tensor::from_slice(&Device::auto(), &[2], &[3f32, 4.])?;
+    /// let dot = OperationDescriptor::einsum("i,i", &[x.descriptor().clone(), x.descriptor().clone()])?;
+    /// assert_eq!(x.device().plan(&dot)?.run([&x, &x])?.to_vec::<f32>()?, [25.]);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`execute`](Self::execute), and unless the plan has one output, which is row-major.
+    pub fn run<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = impl Into<Input<'a>>>,
+    ) -> Result<Tensor> {
+        let [layout] = self.outputs() else {
+            return Err(Mistake::SeveralOutputs { count: self.outputs().len() }.into());
+        };
+        let mut output = Tensor::zeros(&self.device, layout.extents(), layout.dtype())?;
+        self.run_into(inputs, [output.view_mut()])?;
+        Ok(output)
+    }
+
+    /// [Executes](Self::execute) the plan with every scalar 1.
+    ///
+    /// # Errors
+    /// As [`execute`](Self::execute).
+    pub fn run_into<'a, 'b>(
+        &self,
+        inputs: impl IntoIterator<Item = impl Into<Input<'a>>>,
+        outputs: impl IntoIterator<Item = TensorViewMut<'b>>,
+    ) -> Result<()> {
+        let inputs: Vec<Input> = inputs.into_iter().map(Into::into).collect();
+        let scalars = vec![Scalar::ONE; self.schedule.signature.scalars.len()];
+        self.execute(&inputs, &mut Vec::from_iter(outputs), &scalars)
     }
 
     /// Runs the plan with the caller's scratch memory: a `U8` view, without gaps, of at least
@@ -153,7 +192,7 @@ impl Plan {
         scalars: &[Scalar],
         workspace: &mut TensorViewMut<'_>,
     ) -> Result<()> {
-        self.run(
+        self.launch(
             &mut Arguments { inputs, outputs, scalars, workspace: Some(workspace.view_mut()) },
             Manner::Direct,
         )
@@ -231,7 +270,7 @@ impl Plan {
     /// # Ok::<(), cutensor::Error>(())
     /// ```
     pub fn explain(&self) -> Explanation {
-        self.schedule.explain(&[])
+        self.schedule.explain(&self.slices, &[])
     }
 
     /// Whether a library has declined a step at execution, so that it ran otherwise than explained.

@@ -79,8 +79,12 @@ impl<'a> Planner<'a> {
         let signature = lowering.signature().clone();
         let route = self.route(Task::Whole(Arc::new(lowering)), &options.clone().for_steps());
         // What was measured is kept even if a later step could not be planned.
-        let notes = self.tuner.map(Tuner::finish).unwrap_or_default();
-        Ok(Schedule::new(signature, Arc::new(route?), self.router.slack(), &options, notes))
+        let mut notes = self.tuner.map(Tuner::finish).unwrap_or_default();
+        let route = route?;
+        if let Body::Steps(routine) = &route.body {
+            notes.extend(routine.summary.note().inspect(|note| tracing::warn!("{note}")));
+        }
+        Ok(Schedule::new(signature, Arc::new(route), self.router.slack(), &options, notes))
     }
 
     /// The route for `task`, with the means to replace it if it is declined at execution.
@@ -362,6 +366,7 @@ pub fn explain_for_cuda(
     let router = Router::Described(cutensor_cuda::Target::sm_90());
     let is_measured = !options.tuning_time().is_zero() || options.tuning_file().is_some();
     let note = is_measured.then(|| "these are the default routes: tuning needs the GPU".to_owned());
-    let explanation = Planner::new(router, None).plan(operation, options)?.explain(&[]);
+    let schedule = Planner::new(router, None).plan(operation, options)?;
+    let explanation = schedule.explain(&(0..schedule.slice_count()), &[]);
     Ok(explanation.with_notes(note.into_iter().collect()))
 }

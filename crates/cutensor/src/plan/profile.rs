@@ -38,7 +38,9 @@ impl Plan {
     ) -> Result<Explanation> {
         let laps = Laps::default();
         let arguments = &mut Arguments { inputs, outputs, scalars: &[], workspace: None };
-        self.run(arguments, Manner::Timed(laps.clone()))?;
-        Ok(self.schedule.explain(&laps.0.lock().unwrap_or_else(PoisonError::into_inner)))
+        self.launch(arguments, Manner::Timed(laps.clone()))?;
+        Ok(self
+            .schedule
+            .explain(&self.slices, &laps.0.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 }

@@ -57,7 +57,7 @@ impl Replay {
         outputs: &mut [TensorViewMut<'_>],
         scalars: &[Scalar],
     ) -> Result<()> {
-        self.plan.run(
+        self.plan.launch(
             &mut Arguments { inputs, outputs, scalars, workspace: None },
             Manner::Replayed(&mut self.recorder),
         )

@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use cutensor_core::launch::{Launch, Outcome, Source};
 use cutensor_core::lowering::{
-    Arena, Buffer, Candidate, Coefficient, Motion, Occasion, Phase, Slicing, Slot, Step, Turn,
+    Arena, Buffer, Candidate, Coefficient, Motion, Occasion, Phase, SliceSummary, Slicing, Slot,
+    Step, Turn,
 };
 use cutensor_core::work::Work;
 
@@ -55,6 +56,7 @@ pub(super) struct Routine {
     why: String,
     pub(super) order: Vec<(usize, usize)>,
     pub(super) slicing: Slicing,
+    pub(super) summary: SliceSummary,
 }
 
 struct RoutedStep {
@@ -102,11 +104,11 @@ impl Route {
         Self { body, workspace_bytes, why, refusals, timings, fallback: None }
     }
 
-    /// Each launch of a run, with the `seconds` of its steps if they are known.
-    pub(super) fn explain(&self, seconds: &[f64]) -> Vec<StepExplanation> {
+    /// Each launch of a run of `slices`, with the `seconds` of its steps if they are known.
+    pub(super) fn explain(&self, slices: &Range<usize>, seconds: &[f64]) -> Vec<StepExplanation> {
         let mut launches = match &self.body {
             Body::Call(plan, _) => plan.explain(),
-            Body::Steps(routine) => routine.explain(seconds),
+            Body::Steps(routine) => routine.explain(slices, seconds),
         };
         let main = launches.iter().position(|launch| !launch.is_copy()).unwrap_or(0);
         if let Some(main) = launches.get_mut(main) {
@@ -125,6 +127,14 @@ impl Route {
                 let runs = runs.saturating_mul(routine.slicing.runs(step.occasion));
                 step.route.for_each_call(runs, visit);
             }),
+        }
+    }
+
+    /// Whether it has a library's call on block-sparse tensors. Only a library can decline.
+    pub(super) fn has_sparse_call(&self) -> bool {
+        match &self.body {
+            Body::Call(plan, work) => work.table().is_some() && plan.may_decline(),
+            Body::Steps(routine) => routine.steps.iter().any(|step| step.route.has_sparse_call()),
         }
     }
 
@@ -260,17 +270,19 @@ impl Routine {
             why: candidate.why.clone(),
             order: candidate.order.clone(),
             slicing,
+            summary: candidate.summary.clone(),
         }
     }
 
-    fn explain(&self, seconds: &[f64]) -> Vec<StepExplanation> {
+    fn explain(&self, slices: &Range<usize>, seconds: &[f64]) -> Vec<StepExplanation> {
         let steps = self
             .steps
             .iter()
             .enumerate()
-            .map(|(at, step)| (at, step, self.slicing.runs(step.occasion)));
+            .map(|(at, step)| (at, step, self.slicing.runs_within(step.occasion, slices)));
         let launches = steps.filter(|&(.., runs)| runs > 0).flat_map(|(at, step, runs)| {
-            let (launches, mut seconds) = (step.route.explain(&[]), seconds.get(at).copied());
+            let (launches, mut seconds) =
+                (step.route.explain(&(0..1), &[]), seconds.get(at).copied());
             launches.into_iter().map(move |launch| {
                 let own = seconds.take_if(|_| !launch.is_copy());
                 let launch =

@@ -1,9 +1,10 @@
 //! All of a plan but its device.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cutensor_core::launch::{Launch, Outcome};
-use cutensor_core::lowering::Signature;
+use cutensor_core::lowering::{Signature, SliceSummary};
 
 use super::arguments::Bindings;
 use super::route::{Body, Execution, Route, StepTables};
@@ -42,11 +43,8 @@ impl Schedule {
         options: &PlanOptions,
         notes: Vec<String>,
     ) -> Self {
-        let (mut is_dense, mut all_runs) = (true, 0usize);
-        route.for_each_call(1, &mut |work, runs| {
-            is_dense &= work.blocks().is_none();
-            all_runs = all_runs.saturating_add(runs);
-        });
+        let mut all_runs = 0usize;
+        route.for_each_call(1, &mut |_, runs| all_runs = all_runs.saturating_add(runs));
         let mut gathered_inputs = route.gathered_inputs();
         gathered_inputs.sort_unstable();
         let needed = route.workspace_bytes;
@@ -56,7 +54,7 @@ impl Schedule {
             aligned_workspace_bytes: needed,
             workspace_bytes: if needed > 0 { needed + slack } else { 0 },
             tuning_runs: options.autotune_candidates(),
-            is_recordable: is_dense && all_runs <= MAX_RECORDED_RUNS,
+            is_recordable: !route.has_sparse_call() && all_runs <= MAX_RECORDED_RUNS,
             route,
             notes,
         }
@@ -76,9 +74,17 @@ impl Schedule {
         }
     }
 
-    pub(super) fn explain(&self, seconds: &[f64]) -> Explanation {
-        Explanation::new(self.route.explain(seconds), self.workspace_bytes)
-            .with_network(self.order().into(), self.slice_count())
+    pub(super) fn summary(&self) -> Option<&SliceSummary> {
+        match &self.route.body {
+            Body::Steps(routine) => Some(&routine.summary),
+            Body::Call(..) => None,
+        }
+    }
+
+    pub(super) fn explain(&self, slices: &Range<usize>, seconds: &[f64]) -> Explanation {
+        let summary = self.summary().cloned().unwrap_or_default();
+        Explanation::new(self.route.explain(slices, seconds), self.workspace_bytes)
+            .with_network(self.order().into(), self.slice_count(), summary)
             .with_notes(self.notes.clone())
     }
 

@@ -3,17 +3,38 @@
 use std::ops::Range;
 
 use crate::mistake::Mistake;
-use crate::{Plan, Result};
+use crate::{Mode, Plan, Result};
 
 impl Plan {
-    /// How many slices the whole operation has. It is 1 unless a sum of products was divided to meet
-    /// a [cap](crate::PlanOptions::with_workspace_cap) or [on request](crate::PlanOptions::with_min_slices).
+    /// How many slices the whole operation has. It is 1 unless a sum of products was divided: to meet
+    /// a [cap](crate::PlanOptions::with_workspace_cap), [on request](crate::PlanOptions::with_min_slices),
+    /// or because its intermediates dwarf its tensors.
     pub fn slice_count(&self) -> usize {
         self.schedule.slice_count()
     }
 
-    /// The plan that runs only these of the operation's slices. Nothing is planned again, and its
-    /// explanation is still the whole operation's.
+    /// The modes that are sliced, each with the length of its pieces. With the [order](Self::order),
+    /// they give this plan again with no search.
+    ///
+    /// ```
+    /// use cutensor::{DType, Device, OperationDescriptor, PlanOptions, TensorDescriptor};
+    ///
+    /// let matrix = TensorDescriptor::contiguous(&[512, 512], DType::F32)?;
+    /// let ring = OperationDescriptor::einsum("ij,jk,kl,li->", &vec![matrix; 4])?;
+    /// let plan = Device::cpu().plan_with(&ring, &PlanOptions::new().with_workspace_cap(1 << 20))?;
+    ///
+    /// let kept = PlanOptions::new()
+    ///     .with_order(plan.order().iter().copied())
+    ///     .with_sliced_modes(plan.sliced_modes().iter().copied());
+    /// assert_eq!(Device::cpu().plan_with(&ring, &kept)?.slice_count(), plan.slice_count());
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    pub fn sliced_modes(&self) -> &[(Mode, usize)] {
+        self.schedule.summary().map_or(&[], |summary| &summary.modes)
+    }
+
+    /// The plan that runs only these of the operation's slices. Nothing is planned again. Its
+    /// explanation counts the runs and operations of these slices.
     ///
     /// It takes the same arguments and writes the whole output: α times the terms of these slices,
     /// plus β·C. So the outputs of ranges that cover all slices add up to the result, if only one of

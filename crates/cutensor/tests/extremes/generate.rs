@@ -114,6 +114,13 @@ pub fn options(rng: &mut Rng, factors: usize) -> PlanOptions {
     if one_in(rng, 4) {
         options = options.with_min_slices(size(rng));
     }
+    if one_in(rng, 10) {
+        let cuts = (0..rng.usize(..4)).map(|_| (rng.i32(0..6), size(rng)));
+        options = options.with_sliced_modes(cuts.collect::<Vec<_>>());
+    }
+    if one_in(rng, 10) {
+        options = options.with_max_slicing_overhead(pick(rng, &[1.0, 2.0, 1e300, f64::NAN]));
+    }
     if one_in(rng, 8) {
         options = options.with_compute_type(pick(rng, ComputeType::ALL));
     }

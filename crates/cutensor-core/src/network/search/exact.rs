@@ -1,6 +1,6 @@
 //! The best order of a few tensors, by dynamic programming over their subsets.
 
-use crate::network::tree::{Cost, Label, Network, Pair, Tree, union};
+use crate::network::tree::{Cost, Label, Network, Pair, Tree, is_less, union};
 
 /// How many tensors of a large tree are rearranged at a time.
 const PATCH: usize = 8;
@@ -14,31 +14,38 @@ pub(super) fn splits(tensors: usize) -> f64 {
 }
 
 /// The cheapest tree of a network of at most [`MOST_TENSORS`] factors, outer products included.
-pub(super) fn best(network: &Network) -> Tree {
+/// No intermediate is larger than `limit`, if any tree allows that.
+pub(super) fn best(network: &Network, limit: f64) -> Tree {
     let factors = network.factors.len();
     let in_sequence =
         (1..factors).map(|next| [if next == 1 { 0 } else { factors + next - 2 }, next]);
     let mut tree = Tree::new(network, in_sequence);
     let root = tree.root();
-    rearrange(network, &mut tree, root, factors, f64::INFINITY);
+    rearrange(network, &mut tree, root, factors, limit);
     tree.depth_first()
 }
 
-/// Gives the patch under each costly step its best order, making no result larger than `limit`.
-/// Returns the splits weighed too.
-pub(in crate::network) fn polish(network: &Network, mut tree: Tree, limit: f64) -> (Tree, f64) {
+/// Gives the patch under each costly step its best order with no result larger than `limit`. One that
+/// has such a result gets rid of it if it can, at any cost. Returns the splits weighed too.
+pub(super) fn polish(network: &Network, mut tree: Tree, limit: f64) -> (Tree, f64) {
     let costly = tree.flops(network) / (4 * tree.pairs.len()).clamp(64, 1024) as f64;
     let mut patches = 0.0;
     let mut stack = vec![tree.root()];
     while let Some(node) = stack.pop() {
         let Some([a, b]) = tree.children(node) else { continue };
-        if [node, a, b].iter().any(|&step| tree.step_flops(network, step) >= costly) {
+        if [node, a, b].iter().any(|&step| tree.step_flops(network, step) >= costly)
+            || [a, b].iter().any(|&child| exceeds(network, &tree, child, limit))
+        {
             rearrange(network, &mut tree, node, PATCH, limit);
             patches += 1.0;
         }
         stack.extend(tree.children(node).into_iter().flatten());
     }
     (tree.depth_first(), patches * splits(PATCH))
+}
+
+fn exceeds(network: &Network, tree: &Tree, node: usize, limit: f64) -> bool {
+    tree.children(node).is_some() && is_less(limit, tree.size(network, node))
 }
 
 /// Reorders the costliest steps under `top`, which contract up to `width` tensors.
@@ -57,8 +64,10 @@ fn rearrange(network: &Network, tree: &mut Tree, top: usize, width: usize, limit
     let patch = Patch::new(tree, &tensors, top);
     let choices = patch.search(network, limit);
     let everything = choices.len() - 1;
-    // The margin keeps rounding from passing for a gain.
-    if choices[everything].flops < flops * (1.0 - 1e-9) {
+    if steps.iter().skip(1).any(|&step| exceeds(network, tree, step, limit)) {
+        flops = f64::INFINITY;
+    }
+    if is_less(choices[everything].flops, flops) {
         steps.reverse();
         patch.install(tree, &choices, everything, &mut steps);
     }
@@ -113,7 +122,7 @@ impl<'a> Patch<'a> {
             let touched = private[everything].0 / private[everything ^ subset].0;
             let summed = private[subset].1;
             let mut best = Choice { flops: f64::INFINITY, part: 0 };
-            let fits = subset == everything || touched / summed <= limit * (1.0 + 1e-9);
+            let fits = subset == everything || !is_less(limit, touched / summed);
             // Leaving the lowest tensor to the other part visits each split once.
             let movable = subset & (subset - 1);
             let mut part = if fits { movable } else { 0 };

@@ -40,16 +40,17 @@ pub(super) fn by_labels(network: &Network) -> Option<Tree> {
     pass.finish(1.0)
 }
 
-/// Absorbs vectors and matrices into neighbours that they do not enlarge, where that takes under
-/// `negligible` operations. Gives those pairs, and the nodes that are left.
-pub(super) fn absorb_small(network: &Network, negligible: f64) -> (Tree, Vec<usize>) {
+/// Contracts the neighbours that `is_wanted` accepts, given the size of their product. Gives those
+/// pairs, and the nodes that are left.
+pub(super) fn partly(
+    network: &Network,
+    is_wanted: impl Fn(&Tree, Pair, f64) -> bool,
+) -> (Tree, Vec<usize>) {
     let mut pass = Pass::new(network);
     pass.contract_neighbours(|pass, pair| {
-        let ranks = pair.map(|node| pass.growth.tree.labels[node].len());
-        let [first, second] = pair.map(|node| pass.sizes[node]);
         let result = network.size(pass.growth.result(pair));
-        let is_harmless = ranks[0].min(ranks[1]) <= 2 && result <= first.max(second);
-        (is_harmless && first * second <= negligible).then_some(result - first - second)
+        let gain = result - pass.sizes[pair[0]] - pass.sizes[pair[1]];
+        is_wanted(&pass.growth.tree, pair, result).then_some(gain)
     });
     let left = pass.waiting();
     (pass.growth.tree, left)

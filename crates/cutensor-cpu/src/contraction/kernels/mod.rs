@@ -1,18 +1,22 @@
 //! The innermost loops, compiled once for each instruction set and type.
 
+#[macro_use]
+mod tile;
+
 mod combine;
 mod dot;
+mod grouped;
 mod pack;
 mod shuffle;
-mod tile;
 
 pub(super) use combine::Combine;
 pub(super) use dot::Dots;
+pub(super) use grouped::{Strided, Term, Tiles};
 pub(super) use pack::{Grain, Pack, Slot};
 pub(super) use shuffle::{Indices, SHUFFLED_BYTES, Shuffle, Shuffled, shuffle_kernel};
 pub(super) use tile::{Lines, Repeat, Tile, Update};
 
-use cutensor_core::DType;
+use cutensor_core::{DType, Scalar};
 
 use crate::Isa;
 use crate::simd::{Portable, Vector, baseline};
@@ -64,6 +68,12 @@ impl Raw {
         Self(bytes)
     }
 
+    /// Whether it is a zero of `dtype`, of either sign.
+    pub fn is_zero(self, dtype: DType) -> bool {
+        let negative = Scalar::from([-0.0f64; 2]).to_bits(dtype);
+        self.0.iter().zip(Self::new(negative, dtype).0).all(|(byte, signs)| byte & !signs == 0)
+    }
+
     pub const fn as_ptr(&self) -> *const u8 {
         self.0.as_ptr()
     }
@@ -86,6 +96,10 @@ pub(super) struct Kernels {
     pub dots: unsafe fn(&Dots<'_>),
     pub pack: unsafe fn(&Pack<'_>),
     pub combine: unsafe fn(&Combine),
+    /// Laid out as `tiles`.
+    pub grouped_tiles: &'static [&'static [unsafe fn(&Tiles<'_>)]],
+    pub pack_strided: unsafe fn(&Strided, *mut u8),
+    pub add: unsafe fn(&Strided, *mut u8, isize, &Update),
 }
 
 macro_rules! kernels {
@@ -113,20 +127,35 @@ macro_rules! kernels {
             // SAFETY: the caller's terms.
             unsafe { combine::combine::<Real, $width>(terms) }
         });
+        compiled_for!($isa, unsafe fn multiply_grouped<const VECTORS: usize, const COLUMNS: usize>(tiles: &Tiles<'_>) {
+            // SAFETY: the caller's terms.
+            unsafe { grouped::multiply::<$vector, $width, VECTORS, COLUMNS>(tiles) }
+        });
+        compiled_for!($isa, unsafe fn pack_strided(source: &Strided, panel: *mut u8) {
+            // SAFETY: the caller's terms.
+            unsafe { grouped::pack::<$vector, $width>(source, panel) }
+        });
+        compiled_for!($isa, unsafe fn add(source: &Strided, output: *mut u8, column: isize, update: &Update) {
+            // SAFETY: the caller's terms.
+            unsafe { grouped::add::<$vector, $width>(source, output, column, update) }
+        });
         static KERNELS: Kernels = Kernels {
             isa: Isa::$isa,
             size: $width * size_of::<Real>(),
             lanes: <$vector as Vector>::LANES / $width,
             width: $width,
-            tiles: &[$(kernels!(@row $height, $columns)),*],
+            tiles: &[$(kernels!(@row multiply, $height, $columns)),*],
             dots,
             pack,
             combine,
+            grouped_tiles: &[$(kernels!(@row multiply_grouped, $height, $columns)),*],
+            pack_strided,
+            add,
         };
         &KERNELS
     }};
-    (@row $height:literal, [$($columns:literal),*]) => {
-        &[$(multiply::<$height, $columns>),*]
+    (@row $kernel:ident, $height:literal, [$($columns:literal),*]) => {
+        &[$($kernel::<$height, $columns>),*]
     };
 }
 

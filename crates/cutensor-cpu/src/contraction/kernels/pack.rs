@@ -133,7 +133,7 @@ unsafe fn copy<V: Vector>(block: &Pack<'_>, segments: &[Segment]) {
 
 /// Reads up to `count` elements from each row. Vector `i` of the result has the `i`th of each.
 #[inline(always)]
-unsafe fn transposed<V: Vector, const WIDTH: usize>(
+pub(super) unsafe fn transposed<V: Vector, const WIDTH: usize>(
     from: *const u8,
     rows: &[isize],
     count: usize,

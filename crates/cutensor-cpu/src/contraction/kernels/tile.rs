@@ -59,7 +59,27 @@ pub(in super::super) struct Tile<'a> {
     pub repeat: Repeat,
 }
 
-type Sums<V> = [[V; REAL_COLUMNS]; MAX_VECTORS];
+pub(super) type Sums<V> = [[V; REAL_COLUMNS]; MAX_VECTORS];
+
+/// One step along the depth, in a function with the micro-kernel's generic parameters. `$load` reads
+/// the last vector of the left factor from `$last`.
+macro_rules! multiply_add {
+    ($sums:ident, $left:ident, $columns:ident, $along:ident, $last:ident => $load:expr) => {
+        let mut factors = [V::zero(); MAX_VECTORS];
+        unrolled!(vector < VECTORS - 1, {
+            factors[vector] = V::load($left.wrapping_add(vector * V::BYTES));
+        });
+        let $last = $left.wrapping_add((VECTORS - 1) * V::BYTES);
+        factors[VECTORS - 1] = $load;
+        unrolled!(column < COLUMNS * WIDTH, {
+            let element = $columns[column / WIDTH].wrapping_offset($along);
+            let factor = V::splat(element.add(column % WIDTH * size_of::<V::Real>()));
+            unrolled!(vector < VECTORS, {
+                $sums[vector][column] = factors[vector].mul_add(factor, $sums[vector][column]);
+            });
+        });
+    };
+}
 
 /// Computes `VECTORS` vectors by `COLUMNS` columns of elements that have `WIDTH` lanes.
 ///
@@ -115,20 +135,7 @@ unsafe fn sum<V: Vector, const WIDTH: usize, const VECTORS: usize, const COLUMNS
         let mut along = 0;
         macro_rules! step {
             ($last:ident => $load:expr) => {
-                let mut factors = [V::zero(); MAX_VECTORS];
-                unrolled!(vector < VECTORS - 1, {
-                    factors[vector] = V::load(left.wrapping_add(vector * V::BYTES));
-                });
-                let $last = left.wrapping_add((VECTORS - 1) * V::BYTES);
-                factors[VECTORS - 1] = $load;
-                unrolled!(column < COLUMNS * WIDTH, {
-                    let element = columns[column / WIDTH].wrapping_offset(along);
-                    let factor = V::splat(element.add(column % WIDTH * size_of::<V::Real>()));
-                    unrolled!(vector < VECTORS, {
-                        sums[vector][column] =
-                            factors[vector].mul_add(factor, sums[vector][column]);
-                    });
-                });
+                multiply_add!(sums, left, columns, along, $last => $load);
                 left = left.wrapping_offset(tile.left_step);
                 along = opaque(along.wrapping_add(tile.right_step));
             };
@@ -154,7 +161,7 @@ unsafe fn sum<V: Vector, const WIDTH: usize, const VECTORS: usize, const COLUMNS
 /// Hides where `offset` comes from, or the compiler would step one pointer for each column instead.
 #[inline(always)]
 #[allow(unused_mut, reason = "only some targets change it")]
-fn opaque(mut offset: isize) -> isize {
+pub(super) fn opaque(mut offset: isize) -> isize {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: it is no instruction at all.
     unsafe {
@@ -165,7 +172,12 @@ fn opaque(mut offset: isize) -> isize {
 
 /// Leaves α times the sum for each column of elements in the first `COLUMNS` columns.
 #[inline(always)]
-unsafe fn scale<V: Vector, const WIDTH: usize, const VECTORS: usize, const COLUMNS: usize>(
+pub(super) unsafe fn scale<
+    V: Vector,
+    const WIDTH: usize,
+    const VECTORS: usize,
+    const COLUMNS: usize,
+>(
     update: &Update,
     sums: &mut Sums<V>,
 ) {
@@ -256,14 +268,14 @@ pub(super) unsafe fn signs<V: Vector>(negates_even: bool, negates_odd: bool) -> 
 }
 
 /// A scalar, ready to multiply vectors of elements that have `WIDTH` lanes.
-struct Factor<V, const WIDTH: usize> {
+pub(super) struct Factor<V, const WIDTH: usize> {
     straight: V,
     crossed: V,
 }
 
 impl<V: Vector, const WIDTH: usize> Factor<V, WIDTH> {
     #[inline(always)]
-    unsafe fn new(scalar: &Raw) -> Self {
+    pub unsafe fn new(scalar: &Raw) -> Self {
         // SAFETY: a `Raw` has room for two lanes of any type.
         unsafe {
             let imaginary = V::splat(scalar.as_ptr().add(size_of::<V::Real>()));
@@ -272,7 +284,7 @@ impl<V: Vector, const WIDTH: usize> Factor<V, WIDTH> {
     }
 
     #[inline(always)]
-    unsafe fn times(&self, value: V) -> V {
+    pub unsafe fn times(&self, value: V) -> V {
         // SAFETY: the caller has `V`'s instructions.
         unsafe {
             let product = value.mul(self.straight);

@@ -20,7 +20,7 @@ use super::variation::Choice;
 use crate::Target;
 
 /// Threads of a block, unless a family has a reason for more.
-const THREADS: usize = 256;
+pub(super) const THREADS: usize = 256;
 /// The bytes that shared memory serves at once, one word from each bank.
 const BANK_ROW_BYTES: usize = 128;
 const BANK_BYTES: usize = 4;

@@ -127,3 +127,9 @@ __device__ inline Index unweave(Index woven, Divisor runs, Divisor across, Index
     const Index column = peel(outer, runs) * RUN + woven % RUN;
     return column < along ? (outer * across.value + line) * along + column : none;
 }
+
+// The value whose bits start two words of a table.
+template <class T> __device__ inline T from_words(const i64* words) {
+    union { i64 bits[2]; T value; } both = {{words[0], words[1]}};
+    return both.value;
+}

@@ -46,7 +46,11 @@ thread_local! {
 }
 
 impl Plan {
-    pub(crate) fn run(&self, arguments: &mut Arguments<'_, '_>, manner: Manner<'_>) -> Result<()> {
+    pub(crate) fn launch(
+        &self,
+        arguments: &mut Arguments<'_, '_>,
+        manner: Manner<'_>,
+    ) -> Result<()> {
         arguments.check(&self.schedule, &self.device)?;
         let mut tables = TABLES.try_with(Cell::take).ok().flatten().unwrap_or_default();
         tables.bindings.slices = self.slices.clone();

@@ -33,7 +33,8 @@ impl Tolerance {
             let (nest, program) = (work.nest(), work.nest().program());
             let types = (0..program.instructions().len()).map(|value| program.dtype(value).real());
             // Halves are only loaded and stored, so the arithmetic is in a wider type.
-            let is_single = types.into_iter().any(|dtype| dtype == DType::F32);
+            let is_single =
+                types.chain(work.sum_type().map(DType::real)).any(|dtype| dtype == DType::F32);
             sums = sums.max(if is_single { f32::EPSILON.into() } else { f64::EPSILON });
             factors = factors.max(match work.descriptor().map(|it| it.compute_type()) {
                 Some(ComputeType::BF16) => bf16::EPSILON.to_f64(),
@@ -42,7 +43,7 @@ impl Tolerance {
                 Some(ComputeType::TF32x3 | ComputeType::F16x4) => 8.0 * f64::from(f32::EPSILON),
                 _ => 0.0,
             });
-            terms += nest.reduced_size() as f64;
+            terms += work.table().map_or(nest.reduced_size() as f64, |it| it.longest_sum());
         });
         // Errors of either sign add up as a random walk, and so do the terms.
         Self {
