@@ -6,27 +6,35 @@ use std::sync::{Arc, Mutex, PoisonError};
 use candle_core::cuda::CudaDType;
 use candle_core::{CudaDevice, CudaStorage, Error, Result, Storage, bail};
 use cutensor::cudarc_0_19::{self, cudarc::driver::DeviceRepr};
-use cutensor::{Device, Element, OperationDescriptor, TensorDescriptor};
+use cutensor::{Device, Element, TensorDescriptor};
 
-use crate::evaluate::{Operand, execute};
+use crate::evaluate::{Operand, Operation, execute};
 
 /// For each GPU, the device on the stream that was last used. It keeps the plans between calls.
 static DEVICES: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
 
 pub(crate) fn run<'a, T: Element + CudaDType + DeviceRepr>(
     gpu: &CudaDevice,
-    operation: &OperationDescriptor,
+    operation: &impl Operation,
     operands: &[Operand<'a>],
-) -> Result<Storage> {
+) -> Result<Vec<Storage>> {
     let view = |(storage, offset): Operand<'a>, layout: &TensorDescriptor| {
         let Storage::Cuda(storage) = storage else { bail!("an operand is not on a GPU") };
         cudarc_0_19::view(storage.as_cuda_slice::<T>()?, layout, offset).map_err(Error::wrap)
     };
     // SAFETY: the execution writes every element, and on failure the buffer is dropped unread.
-    let mut result = unsafe { gpu.alloc::<T>(operation.output().element_count()) }?;
-    let output = cudarc_0_19::view_mut(&mut result, operation.output(), 0);
-    execute(&device(gpu)?, operation, operands, view, output.map_err(Error::wrap)?)?;
-    Ok(Storage::Cuda(CudaStorage::wrap_cuda_slice(result, gpu.clone())))
+    let unwritten = |layout: &TensorDescriptor| unsafe { gpu.alloc::<T>(layout.element_count()) };
+    let plan = device(gpu)?.plan_cached(operation).map_err(Error::wrap)?;
+    let mut results = plan.outputs().iter().map(unwritten).collect::<Result<Vec<_>>>()?;
+    let outputs = results
+        .iter_mut()
+        .zip(plan.outputs())
+        .map(|(it, layout)| cudarc_0_19::view_mut(it, layout, 0));
+    execute(&plan, operands, view, outputs)?;
+    Ok(results
+        .into_iter()
+        .map(|it| Storage::Cuda(CudaStorage::wrap_cuda_slice(it, gpu.clone())))
+        .collect())
 }
 
 fn device(gpu: &CudaDevice) -> Result<Device> {

@@ -1,12 +1,11 @@
 //! Runs an operation on the storage of candle's tensors.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::ptr;
 
 use candle_core::{DType, Device, Error, Result, Storage, Tensor, bail};
-use cutensor::{
-    Input, OperationDescriptor, Scalar, TensorDescriptor, TensorView, TensorViewMut, bf16, f16,
-};
+use cutensor::{Input, Lower, Plan, TensorDescriptor, TensorView, TensorViewMut, bf16, f16};
 
 /// Evaluates `$body` with `$element` as the Rust type of a candle type that cutensor has too.
 macro_rules! with_element {
@@ -35,8 +34,13 @@ pub(crate) fn describe(tensor: &Tensor) -> Result<TensorDescriptor> {
     TensorDescriptor::strided(tensor.dims(), &strides, dtype).map_err(Error::wrap)
 }
 
-/// The output of `operation`, whose inputs describe `tensors`.
-pub(crate) fn evaluate(operation: &OperationDescriptor, tensors: &[Tensor]) -> Result<Storage> {
+/// What a device can keep the plan of.
+pub(crate) trait Operation: Lower + Clone + Eq + Hash + Send + 'static {}
+
+impl<T: Lower + Clone + Eq + Hash + Send + 'static> Operation for T {}
+
+/// The outputs of `operation`, whose inputs describe `tensors`.
+pub(crate) fn evaluate(operation: &impl Operation, tensors: &[Tensor]) -> Result<Vec<Storage>> {
     let Some(first) = tensors.first() else { bail!("einsum needs at least one operand") };
     for tensor in tensors {
         if tensor.dtype() != first.dtype() {
@@ -70,17 +74,16 @@ pub(crate) fn evaluate(operation: &OperationDescriptor, tensors: &[Tensor]) -> R
     }
 }
 
-/// Runs `operation` on `device`, with `view` to borrow each operand in the layout of its input.
-pub(crate) fn execute<'a>(
-    device: &cutensor::Device,
-    operation: &OperationDescriptor,
+/// Runs `plan`, with `view` to borrow each operand in the layout of its input.
+pub(crate) fn execute<'a, 'b>(
+    plan: &Plan,
     operands: &[Operand<'a>],
     view: impl Fn(Operand<'a>, &TensorDescriptor) -> Result<TensorView<'a>>,
-    output: TensorViewMut<'_>,
+    outputs: impl Iterator<Item = cutensor::Result<TensorViewMut<'b>>>,
 ) -> Result<()> {
-    let inputs = (operands.iter().zip(operation.inputs()))
-        .map(|(&operand, input)| view(operand, input.tensor()).map(Input::from))
+    let inputs = (operands.iter().zip(plan.inputs()))
+        .map(|(&operand, layout)| view(operand, layout).map(Input::from))
         .collect::<Result<Vec<_>>>()?;
-    let plan = device.plan_cached(operation).map_err(Error::wrap)?;
-    plan.execute(&inputs, &mut [output], &[Scalar::ONE]).map_err(Error::wrap)
+    let outputs = outputs.collect::<cutensor::Result<Vec<_>>>().map_err(Error::wrap)?;
+    plan.run_into(inputs, outputs).map_err(Error::wrap)
 }

@@ -1,10 +1,13 @@
 //! The custom op that ties a result into candle's graph of gradients.
 //!
-//! A custom op has at most three arguments, and an einsum any number. So the result is computed
-//! first, by one plan, and then passed through a chain of nodes. The first answers for three of the
-//! operands that need gradients, and each further one for the node before it and two more.
+//! A custom op has at most three arguments, and an einsum any number. So the result is computed first,
+//! and then given to the last of a chain of nodes. The first answers for three of the operands that need
+//! gradients, and each further one for the node before it and two more. Going backwards, the last node
+//! computes all the gradients by one plan, and each hands over its own.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, ThreadId};
 
 use candle_core::op::BackpropOp;
 use candle_core::{
@@ -18,13 +21,17 @@ use crate::evaluate::evaluate;
 struct Call {
     operation: OperationDescriptor,
     operands: Vec<Tensor>,
+    /// The operands that need gradients.
+    tracked: Vec<usize>,
+    /// For each thread that is on its way back through the chain, the gradients yet to be handed over.
+    pending: Mutex<HashMap<ThreadId, HashMap<usize, Tensor>>>,
 }
 
 /// What an argument of a node is.
 #[derive(Clone, Copy)]
 enum Argument {
     Operand(usize),
-    /// The node before, which has the same value as this one.
+    /// The node before, whose value is only a placeholder.
     Previous,
     /// The first argument again, to make up three.
     Padding,
@@ -33,52 +40,74 @@ enum Argument {
 struct Node {
     call: Arc<Call>,
     arguments: [Argument; 3],
+    is_last: bool,
     /// The value, until candle's forward pass takes it.
     value: Mutex<Option<Storage>>,
 }
 
 /// Evaluates `operation` so that gradients flow back to `operands`.
 pub(crate) fn apply(operation: OperationDescriptor, operands: Vec<Tensor>) -> Result<Tensor> {
-    let mut value = evaluate(&operation, &operands)?;
-    let call = Arc::new(Call { operation, operands });
-    let mut tracked = (call.operands.iter().enumerate())
-        .filter(|(_, operand)| operand.track_op() && operand.dtype().is_float())
-        .map(|(index, operand)| (Argument::Operand(index), operand.clone()))
+    let value = evaluate(&operation, &operands)?.remove(0);
+    attach(value, operation, operands)
+}
+
+/// Makes a tensor of `value`, which `operation` gave for `operands`.
+fn attach(value: Storage, operation: OperationDescriptor, operands: Vec<Tensor>) -> Result<Tensor> {
+    let is_tracked =
+        |&index: &usize| operands[index].track_op() && operands[index].dtype().is_float();
+    let tracked = (0..operands.len()).filter(is_tracked).collect();
+    let call = Arc::new(Call { operation, operands, tracked, pending: Mutex::default() });
+    let mut tracked = call
+        .tracked
+        .iter()
+        .map(|&it| (Argument::Operand(it), call.operands[it].clone()))
         .peekable();
     let Some(mut first) = tracked.next() else {
-        return Ok(Tensor::from_storage(value, call.shape(), BackpropOp::none(), false));
+        return Ok(Tensor::from_storage(
+            value,
+            call.operation.output().extents(),
+            BackpropOp::none(),
+            false,
+        ));
     };
     loop {
         let mut next = || tracked.next().unwrap_or_else(|| (Argument::Padding, first.1.clone()));
         let (second, third) = (next(), next());
-        let arguments = [first.0, second.0, third.0];
-        let node = Node { call: call.clone(), arguments, value: Mutex::new(Some(value)) };
-        let result = first.1.apply_op3(&second.1, &third.1, node)?;
-        if tracked.peek().is_none() {
-            return Ok(result);
+        let (arguments, is_last) = ([first.0, second.0, third.0], tracked.peek().is_none());
+        let link = |value| {
+            let node =
+                Node { call: call.clone(), arguments, is_last, value: Mutex::new(Some(value)) };
+            first.1.apply_op3(&second.1, &third.1, node)
+        };
+        if is_last {
+            return link(value);
         }
-        value = result.storage_and_layout().0.try_clone(result.layout())?;
-        first = (Argument::Previous, result);
+        let zero = Tensor::zeros((), first.1.dtype(), first.1.device())?;
+        first = (Argument::Previous, link(zero.storage_and_layout().0.try_clone(zero.layout())?)?);
     }
 }
 
 impl Call {
-    fn shape(&self) -> Shape {
-        self.operation.output().extents().into()
-    }
-
-    /// The gradient of operand `index`, for a contiguous `cotangent`.
-    fn gradient(&self, index: usize, cotangent: &Tensor) -> Result<Tensor> {
-        let mut operands = self.operands.clone();
-        operands.remove(index);
-        operands.insert(0, cotangent.clone());
-        apply(self.operation.vjp(index).map_err(Error::wrap)?, operands)
+    /// The gradient of each tracked operand, for a contiguous `cotangent`. Each can be differentiated again.
+    fn gradients(&self, cotangent: &Tensor) -> Result<HashMap<usize, Tensor>> {
+        let inputs = [std::slice::from_ref(cotangent), &self.operands].concat();
+        let values =
+            evaluate(&self.operation.gradients(&self.tracked).map_err(Error::wrap)?, &inputs)?;
+        let gradient = |(&index, value): (&usize, Storage)| {
+            let others = [&inputs[..=index], &inputs[index + 2..]].concat();
+            Ok((index, attach(value, self.operation.vjp(index).map_err(Error::wrap)?, others)?))
+        };
+        self.tracked.iter().zip(values).map(gradient).collect()
     }
 }
 
 impl Node {
     fn take_value(&self) -> Option<Storage> {
         self.value.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    fn shape(&self) -> Shape {
+        if self.is_last { self.call.operation.output().extents().into() } else { ().into() }
     }
 }
 
@@ -97,7 +126,7 @@ impl CustomOp3 for Node {
         _: &Layout,
     ) -> Result<(CpuStorage, Shape)> {
         let Some(Storage::Cpu(value)) = self.take_value() else { bail!("no result on the CPU") };
-        Ok((value, self.call.shape()))
+        Ok((value, self.shape()))
     }
 
     fn cuda_fwd(
@@ -110,7 +139,7 @@ impl CustomOp3 for Node {
         _: &Layout,
     ) -> Result<(CudaStorage, Shape)> {
         let Some(Storage::Cuda(value)) = self.take_value() else { bail!("no result on the GPU") };
-        Ok((value, self.call.shape()))
+        Ok((value, self.shape()))
     }
 
     fn bwd(
@@ -121,12 +150,25 @@ impl CustomOp3 for Node {
         _: &Tensor,
         cotangent: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
-        let cotangent = cotangent.contiguous()?;
+        let computed =
+            self.is_last.then(|| self.call.gradients(&cotangent.contiguous()?)).transpose()?;
+        let (mut pending, thread) = (
+            self.call.pending.lock().unwrap_or_else(PoisonError::into_inner),
+            thread::current().id(),
+        );
+        let Some(mut gradients) = computed.or_else(|| pending.remove(&thread)) else {
+            bail!("einsum's gradients were asked for before its result's")
+        };
         let [first, second, third] = self.arguments.map(|argument| match argument {
-            Argument::Operand(index) => self.call.gradient(index, &cotangent).map(Some),
-            Argument::Previous => Ok(Some(cotangent.clone())),
+            Argument::Operand(index) => Ok(gradients.remove(&index)),
+            Argument::Previous => {
+                Tensor::zeros((), cotangent.dtype(), cotangent.device()).map(Some)
+            }
             Argument::Padding => Ok(None),
         });
+        if !gradients.is_empty() {
+            pending.insert(thread, gradients);
+        }
         Ok((first?, second?, third?))
     }
 }

@@ -97,6 +97,21 @@ fn operands_that_repeat_or_need_no_gradient() {
 }
 
 #[test]
+fn gradients_have_gradients() {
+    let slope = |product: Tensor, of: &Tensor| {
+        product.sum_all()?.backward().map(|it| it.get(of).unwrap().clone())
+    };
+    check(
+        &[&[3usize, 3][..]; 5],
+        |x| slope(einsum("ab,bc,cd,de,ef", x)?, x[0])? * x[0],
+        |x| {
+            x[1..].iter().rev().try_fold(x[0].ones_like()?, |so_far, it| so_far.matmul(&it.t()?))?
+                * x[0]
+        },
+    );
+}
+
+#[test]
 fn views_with_offsets_and_zero_strides() {
     let views = |x: &[&Tensor]| -> Result<_> {
         Ok((x[0].narrow(0, 1, 4)?.narrow(1, 2, 3)?.t()?, x[1].broadcast_as((4, 5))?))
