@@ -4,23 +4,30 @@
 //! cargo run --release --example dmrg -- 20
 //! ```
 //!
-//! Contractions run on a GPU if there is one. The SVD and a small eigenproblem are faer's, on the
-//! host.
+//! H conserves the total Sᶻ, a U(1) symmetry, so all tensors are block-sparse. Contractions run on a GPU if
+//! there is one. The SVD and a small eigenproblem are faer's, on the host.
 
+mod blocks;
 mod lanczos;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Parser;
-use cutensor::{Device, Tensor, einsum};
-use faer::MatRef;
+use cutensor::{BlockSparseDescriptor, DType, Device, Tensor};
 
-/// Singular values below this carry a weight that no `f64` energy would show.
-const CUTOFF: f64 = 1e-9;
+use blocks::{Blocks, SPIN, einsum, pattern};
+
 const TOLERANCE: f64 = 1e-11;
 const MOST_SWEEPS: usize = 20;
 
-/// The bond dimension of the Hamiltonian as a matrix product operator.
-const CHANNELS: usize = 5;
+/// The sections of the Hamiltonian's bond as a matrix product operator, and the up spins that the
+/// operators to its left have added in each.
+const CHANNELS: [usize; 3] = [3, 1, 1];
+const CHARGES: [isize; 3] = [0, 1, -1];
+const CHANNEL_COUNT: usize = 5;
+
+/// The channel that has finished a term of H, and the one that has met none yet.
+const FINISHED: usize = 0;
+const WAITING: usize = 1;
 
 /// The ground-state energy of the open spin-1/2 Heisenberg chain.
 #[derive(Parser)]
@@ -66,27 +73,39 @@ enum Direction {
 /// A matrix product state, and the Hamiltonian as seen from each of its bonds.
 struct Chain {
     /// Each site as (left bond, spin, right bond).
-    sites: Vec<Tensor>,
+    sites: Vec<Blocks>,
     /// One site of the Hamiltonian, as (left channel, right channel, bra spin, ket spin).
-    operator: Tensor,
+    operator: Blocks,
     /// All that is left of the pair being optimised, as (bra bond, channel, ket bond); the nearest last.
-    left: Vec<Tensor>,
+    left: Vec<Blocks>,
     /// The same for its right.
-    right: Vec<Tensor>,
+    right: Vec<Blocks>,
 }
 
 impl Chain {
     /// Alternating spins, ready for the first pair to be optimised.
     fn neel(device: &Device, length: usize) -> Result<Self> {
-        let one_hot = |extent: usize, index: usize| {
-            let values: Vec<f64> = (0..extent).map(|at| f64::from(at == index)).collect();
-            Tensor::from_slice(device, &[1, extent, 1], &values)
+        // One state, with half the spins to the left up, rounded up.
+        let bond = |site: usize| [vec![0; site.div_ceil(2)], vec![1]].concat();
+        let site = |site: usize| -> Result<Blocks> {
+            let pattern = pattern(&bond(site), 1, &bond(site + 1))?;
+            Ok(Blocks { pattern, values: Tensor::from_slice(device, &[1], &[1.0])? })
+        };
+        let end = |site: usize, channel: usize| -> Result<Blocks> {
+            let (bond, ups) = (bond(site), site.div_ceil(2));
+            let pattern = BlockSparseDescriptor::new(
+                [&bond[..], &CHANNELS, &bond],
+                [[ups, 0, ups]],
+                DType::F64,
+            )?;
+            let values: Vec<f64> = (0..CHANNELS[0]).map(|at| f64::from(at == channel)).collect();
+            Ok(Blocks { pattern, values: Tensor::from_slice(device, &[CHANNELS[0]], &values)? })
         };
         let mut chain = Self {
-            sites: (0..length).map(|site| one_hot(2, site % 2)).collect::<Result<_, _>>()?,
+            sites: (0..length).map(site).collect::<Result<_>>()?,
             operator: heisenberg_operator(device)?,
-            left: vec![one_hot(CHANNELS, CHANNELS - 1)?],
-            right: vec![one_hot(CHANNELS, 0)?],
+            left: vec![end(0, WAITING)?],
+            right: vec![end(length, FINISHED)?],
         };
         (2..length).rev().try_for_each(|site| chain.extend(site, Direction::Left))?;
         Ok(chain)
@@ -118,68 +137,48 @@ impl Chain {
             Direction::Left => ("cwd,asc,vwst,btd->avb", &mut self.right),
         };
         let (nearest, site) = (&environments[environments.len() - 1], &self.sites[site]);
-        environments.push(einsum(equation, [nearest, site, &self.operator, site])?);
+        environments.push(einsum(equation, &[nearest, site, &self.operator, site], None)?);
         Ok(())
     }
 
     /// Replaces `site` and the next by the best pair for their environments.
     fn optimise(&mut self, site: usize, direction: Direction, most_states: usize) -> Result<f64> {
         let (left, right) = (&self.left[self.left.len() - 1], &self.right[self.right.len() - 1]);
-        let pair = einsum("asb,btc->astc", [&self.sites[site], &self.sites[site + 1]])?;
-        let (energy, pair) = lanczos::lowest(pair, |state| {
-            einsum(
-                "aub,uvps,vwqt,cwd,bstd->apqc",
-                [left, &self.operator, &self.operator, right, state],
-            )
+        let (first, second, operator) = (&self.sites[site], &self.sites[site + 1], &self.operator);
+        let all = pattern(first.bonds()[0], 2, second.bonds()[1])?;
+        let pair = einsum("asb,btc->astc", &[first, second], Some(all.clone()))?;
+        let equation = "aub,uvps,vwqt,cwd,bstd->apqc";
+        let (plan, pattern) =
+            blocks::plan(equation, &[left, operator, operator, right, &pair], Some(all))?;
+        let (energy, values) = lanczos::lowest(pair.values, |state| {
+            plan.run([&left.values, &operator.values, &operator.values, &right.values, state])
         })?;
-        [self.sites[site], self.sites[site + 1]] = split(&pair, direction, most_states)?;
+        [self.sites[site], self.sites[site + 1]] =
+            Blocks { pattern, values }.split(direction, most_states)?;
         Ok(energy)
     }
 }
 
-/// The two sites of `pair`, with the weights on the one that the sweep moves towards.
-fn split(pair: &Tensor, direction: Direction, most_states: usize) -> Result<[Tensor; 2]> {
-    let (left, right) = (pair.extents()[0], pair.extents()[3]);
-    let values = pair.to_vec::<f64>()?;
-    let svd = MatRef::from_row_major_slice(&values, 2 * left, 2 * right).thin_svd();
-    let svd = svd.map_err(|error| anyhow!("the SVD failed: {error:?}"))?;
-    let singular = svd.S().column_vector().iter().copied();
-    let weights: Vec<f64> =
-        singular.take(most_states).take_while(|&value| value > CUTOFF).collect();
-    let kept = weights.len();
-    let weight = |state: usize, side| if side == direction { weights[state] } else { 1.0 };
-
-    let first: Vec<f64> = (0..2 * left * kept)
-        .map(|at| svd.U()[(at / kept, at % kept)] * weight(at % kept, Direction::Left))
-        .collect();
-    let second: Vec<f64> = (0..kept * 2 * right)
-        .map(|at| (at / (2 * right), at % (2 * right)))
-        .map(|(state, column)| svd.V()[(column, state)] * weight(state, Direction::Right))
-        .collect();
-    Ok([
-        Tensor::from_slice(pair.device(), &[left, 2, kept], &first)?,
-        Tensor::from_slice(pair.device(), &[kept, 2, right], &second)?,
-    ])
-}
-
-/// A bond's term is (S⁺S⁻ + S⁻S⁺)/2 + SᶻSᶻ. The last channel has met no term yet, the first has
-/// finished one, and those between carry half of one.
-fn heisenberg_operator(device: &Device) -> Result<Tensor> {
+/// A bond's term is SᶻSᶻ + (S⁺S⁻ + S⁻S⁺)/2. The last three channels each carry half of one of those.
+fn heisenberg_operator(device: &Device) -> Result<Blocks> {
     let identity = [1.0, 0.0, 0.0, 1.0];
-    let (raise, lower, z) = ([0.0, 1.0, 0.0, 0.0], [0.0, 0.0, 1.0, 0.0], [0.5, 0.0, 0.0, -0.5]);
-    let mut blocks = [[[0.0f64; 4]; CHANNELS]; CHANNELS];
-    (blocks[0][0], blocks[CHANNELS - 1][CHANNELS - 1]) = (identity, identity);
+    let (raise, lower, z) = ([0.0, 0.0, 1.0, 0.0], [0.0, 1.0, 0.0, 0.0], [-0.5, 0.0, 0.0, 0.5]);
+    let mut dense = [[[0.0f64; 4]; CHANNEL_COUNT]; CHANNEL_COUNT];
+    (dense[FINISHED][FINISHED], dense[WAITING][WAITING]) = (identity, identity);
     for (channel, (first, second, factor)) in
-        (1..).zip([(raise, lower, 0.5), (lower, raise, 0.5), (z, z, 1.0)])
+        (2..).zip([(z, z, 1.0), (raise, lower, 0.5), (lower, raise, 0.5)])
     {
-        blocks[CHANNELS - 1][channel] = first.map(|element| factor * element);
-        blocks[channel][0] = second;
+        dense[WAITING][channel] = first.map(|element| factor * element);
+        dense[channel][FINISHED] = second;
     }
-    Ok(Tensor::from_slice(
-        device,
-        &[CHANNELS, CHANNELS, 2, 2],
-        blocks.as_flattened().as_flattened(),
-    )?)
+    let extents = [CHANNEL_COUNT, CHANNEL_COUNT, 2, 2];
+    let dense = Tensor::from_slice(device, &extents, dense.as_flattened().as_flattened())?;
+
+    let all = (0..3 * 3 * 2 * 2).map(|at| [at / 12, at / 4 % 3, at / 2 % 2, at % 2]);
+    let conserves =
+        |&[v, w, bra, ket]: &[usize; 4]| CHARGES[w] - CHARGES[v] == bra as isize - ket as isize;
+    let sections = [&CHANNELS[..], &CHANNELS, &SPIN, &SPIN];
+    Blocks::of(dense, BlockSparseDescriptor::new(sections, all.filter(conserves), DType::F64)?)
 }
 
 #[cfg(test)]
