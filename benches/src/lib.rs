@@ -1,5 +1,6 @@
 //! What the benchmarks share, and the comparison with other libraries on a GPU.
 
+pub mod blocks;
 pub mod compare;
 mod gpu;
 pub mod model;

@@ -13,6 +13,8 @@ use crate::workspace::{self, cargo, run};
 /// What only the language model needs, from the root of the workspace.
 const LLAMA_REQUIREMENTS: [&str; 2] = ["--requirement", "benches/compare/llama/requirements.txt"];
 
+const CCSD_REQUIREMENTS: [&str; 2] = ["--requirement", "benches/compare/ccsd/requirements.txt"];
+
 /// Installs the peers, builds the Rust contenders, and passes `arguments` on to `benches/compare`.
 pub fn compare(arguments: &[OsString]) -> Result<()> {
     let (python, target) = (environment(&[])?, workspace::target()?);
@@ -29,19 +31,47 @@ pub fn compare(arguments: &[OsString]) -> Result<()> {
 
 /// Times the `llama` example beside llama.cpp, and checks its logits.
 pub fn llama(arguments: &[OsString]) -> Result<()> {
-    let (python, target) = (environment(&LLAMA_REQUIREMENTS)?, workspace::target()?);
-    run(cargo().args([
-        "build",
-        "--release",
-        "--package",
-        "cutensor-examples",
-        "--example",
-        "llama",
-    ]))?;
+    example("llama", &LLAMA_REQUIREMENTS, arguments)
+}
+
+/// Checks the `ccsd` example against PySCF, and times it beside NumPy.
+pub fn ccsd(arguments: &[OsString]) -> Result<()> {
+    example("ccsd", &CCSD_REQUIREMENTS, arguments)
+}
+
+/// Builds an example, and hands it to the comparison of the same name.
+fn example(name: &str, requirements: &[&str], arguments: &[OsString]) -> Result<()> {
+    let (python, target) = (environment(requirements)?, workspace::target()?);
+    run(cargo().args(["build", "--release", "--package", "cutensor-examples", "--example", name]))?;
     run(Command::new(python)
         .env("PYTHONPATH", workspace::root().join("benches"))
-        .args(["-m", "compare.llama", "--example"])
-        .arg(target.join(format!("release/examples/llama{EXE_SUFFIX}")))
+        .args(["-m", &format!("compare.{name}"), "--example"])
+        .arg(target.join(format!("release/examples/{name}{EXE_SUFFIX}")))
+        .arg("--out")
+        .arg(target.join("compare"))
+        .args(arguments))
+}
+
+/// Times block-sparse products beside a loop over the `dgemm` that NumPy brings.
+pub fn blocks(arguments: &[OsString]) -> Result<()> {
+    let find = "import numpy, pathlib; print(*pathlib.Path(numpy.__path__[0] + '.libs').glob('*openblas*'))";
+    let openblas =
+        String::from_utf8(Command::new(environment(&[])?).args(["-c", find]).output()?.stdout)?;
+    run(cargo()
+        .args(["bench", "--quiet", "--package", "cutensor-benches", "--bench", "benchmarks", "--"])
+        .args(["blocks", "--openblas", openblas.trim()])
+        .args(arguments))
+}
+
+/// Compares the costs of the command's orders and slices with cotengra's.
+pub fn orders(arguments: &[OsString]) -> Result<()> {
+    let python = environment(&["--requirement", "benches/compare/orders/requirements.txt"])?;
+    let target = workspace::target()?;
+    run(cargo().args(["build", "--release", "--package", "cutensor-cli"]))?;
+    run(Command::new(python)
+        .env("PYTHONPATH", workspace::root().join("benches"))
+        .args(["-m", "compare.orders", "--command"])
+        .arg(target.join(format!("release/cutensor{EXE_SUFFIX}")))
         .arg("--out")
         .arg(target.join("compare"))
         .args(arguments))

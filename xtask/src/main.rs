@@ -28,7 +28,10 @@ usage: cargo xtask TASK
   bundle [--debug]    build a folder that checks and measures a GPU host with no Rust or network
   bundle --candle     add candle's GPU tests to that folder, which takes some 12 minutes
   compare [SUITE...]  time the CPU back end beside NumPy and others; --help has the options
+  compare blocks      time DMRG's block-sparse products beside a loop of dgemm
+  compare ccsd        check the ccsd example against PySCF, and time it beside NumPy
   compare llama       time the llama example beside llama.cpp, and check its logits
+  compare orders      compare the costs of orders and slices with cotengra's
   fetch [SET...]      install NVIDIA's wheels under target/nvidia: nvrtc and cutensor (the
                       default), cutensor-2.3, nccl, headers, toolkit
   integrations        test the candle package, and build beside the cudarc of candle and cubecl
@@ -55,7 +58,10 @@ fn main() -> Result<ExitCode> {
         ["bundle"] => println!("{}", bundle::build(true)?.display()),
         ["bundle", "--debug"] => println!("{}", bundle::build(false)?.display()),
         ["bundle", "--candle"] => println!("{}", bundle::add_candle()?.display()),
+        ["compare", "blocks", ..] => compare::blocks(&arguments[2..])?,
+        ["compare", "ccsd", ..] => compare::ccsd(&arguments[2..])?,
         ["compare", "llama", ..] => compare::llama(&arguments[2..])?,
+        ["compare", "orders", ..] => compare::orders(&arguments[2..])?,
         ["compare", ..] => compare::compare(&arguments[1..])?,
         ["lint-python"] => compare::lint()?,
         ["fetch"] => fetch(&["nvrtc", "cutensor"])?,

@@ -1,7 +1,8 @@
 //! Every benchmark, in one program so that the bundle carries the libraries once.
 //!
-//! A first argument of `compare` runs the GPU comparison, and one of `model` times the steps of a
-//! language model. Any other arguments are criterion's, and a filter that begins with a group's name, such as `graph/gpu`, also spares setting up the rest.
+//! A first argument of `compare` runs the GPU comparison, `model` times the steps of a language model, and
+//! `blocks` those of DMRG. Any other arguments are criterion's, and a filter that begins with a group's name,
+//! such as `graph/gpu`, also spares setting up the rest.
 
 mod fused;
 mod graph;
@@ -12,7 +13,7 @@ use std::env;
 
 use clap::Parser;
 use criterion::Criterion;
-use cutensor_benches::{compare, model};
+use cutensor_benches::{blocks, compare, model};
 
 type Group = fn(&mut Criterion) -> cutensor::Result<()>;
 
@@ -30,6 +31,9 @@ fn main() -> anyhow::Result<()> {
     let first = env::args().nth(1).unwrap_or_default();
     if first == "compare" {
         return compare::run(&compare::Options::parse_from(env::args_os().skip(1))).map(drop);
+    }
+    if first == "blocks" {
+        return blocks::run(&blocks::Options::parse_from(env::args_os().skip(1)));
     }
     if first == "model" {
         return model::run(&model::Options::parse_from(env::args_os().skip(1)));

@@ -1,0 +1,1 @@
+"""The `ccsd` example beside PySCF, and beside the same equations in NumPy."""

@@ -1,0 +1,1 @@
+"""The cost of contraction orders and slices, beside cotengra's."""
