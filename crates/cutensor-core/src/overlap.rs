@@ -95,21 +95,34 @@ struct Term {
     most: u128,
 }
 
+/// Whether `terms`, coarsest first, can add up to `distance`, or the budget ends before that is known.
+///
+/// The terms before any cut move in multiples of their common divisor, which leaves few shares of the
+/// distance that the rest could cover. For slices of one array, a cut between two axes leaves one or two.
 fn can_reach(terms: &[Term], distance: u128, budget: &mut usize) -> bool {
-    let Some((term, finer)) = terms.split_first() else {
+    let whole_reach: u128 = terms.iter().map(|term| term.step * term.most).sum();
+    let (mut divisor, mut coarse_reach) = (0, 0);
+    let cuts = (1..).zip(terms).map(|(cut, term)| {
+        divisor = gcd(divisor, term.step);
+        coarse_reach += term.step * term.most;
+        let fewest = distance.saturating_sub(whole_reach - coarse_reach).div_ceil(divisor);
+        (cut, divisor, fewest..coarse_reach.min(distance) / divisor + 1)
+    });
+    // The cut after the last term divides nothing, but may show that there is no way.
+    let choice = cuts.min_by_key(|(cut, _, times)| {
+        (!times.is_empty(), *cut == terms.len(), times.end.saturating_sub(times.start))
+    });
+    let Some((cut, divisor, mut times)) = choice else {
         return distance == 0;
     };
-    let reach = |terms: &[Term]| terms.iter().map(|term| term.step * term.most).sum::<u128>();
-    // All but the finest term move in multiples of their common divisor, and it must make up the rest.
-    let (coarse, finest) = terms.split_at(terms.len() - 1);
-    let divisor = coarse.iter().fold(0, |divisor, term| gcd(divisor, term.step));
-    if divisor != 0 && distance % divisor > reach(finest) {
-        return false;
+    if terms.len() == 1 {
+        return !times.is_empty();
     }
-    let fewest = distance.saturating_sub(reach(finer)).div_ceil(term.step);
-    (fewest..=term.most.min(distance / term.step)).any(|times| {
+    times.any(|times| {
         *budget = budget.saturating_sub(1);
-        *budget == 0 || can_reach(finer, distance - times * term.step, budget)
+        *budget == 0
+            || can_reach(&terms[cut..], distance - times * divisor, budget)
+                && can_reach(&terms[..cut], times * divisor, budget)
     })
 }
 

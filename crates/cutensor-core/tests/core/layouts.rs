@@ -88,6 +88,16 @@ fn large_interleaved_views_are_told_apart() {
     let half = strided(&[1 << 20, 500], &[1000, 1]);
     assert!(!may_overlap(&half, 0, &half, 2000));
     assert!(may_overlap(&half, 0, &half, 1996));
+
+    // Rows of one array, taken at different steps, and kept apart by their columns alone.
+    let rows = 6_000_000;
+    let (left, right) = (strided(&[rows / 2, 3], &[12, 1]), strided(&[rows / 2, 3], &[6, 1]));
+    assert!(!may_overlap(&left, 0, &right, 12) && may_overlap(&left, 0, &right, 8));
+    let (even, odd) = (strided(&[rows / 2, 4], &[14, 2]), strided(&[rows / 3, 3], &[21, 2]));
+    assert!(!may_overlap(&even, 0, &odd, 4) && may_overlap(&even, 0, &odd, 8));
+    let [even, odd] =
+        [2, 3].map(|step| strided(&[rows, 2, rows], &[(5 * step) << 25, 2 << 25, step]));
+    assert!(!may_overlap(&even, 0, &odd, 4 << 25) && may_overlap(&even, 0, &odd, 8 << 25));
 }
 
 #[test]
