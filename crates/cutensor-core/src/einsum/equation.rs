@@ -21,6 +21,13 @@ pub(super) enum Mistake {
     RepeatedOutput { label: char },
 }
 
+/// opt_einsum and cotengra spell labels after the first 52 as consecutive characters from this one.
+const FIRST_GENERATED: char = 'À';
+
+/// The first of those labels that is no letter, and the last before one that is a space. No person
+/// types both, so in an equation that has them nothing outside ASCII is syntax.
+const MARKS_OF_A_GENERATOR: [char; 2] = ['×', '\u{167f}'];
+
 /// The labels of one tensor.
 #[derive(Default)]
 pub(super) struct Term {
@@ -42,6 +49,10 @@ impl Equation {
         if let Some((position, _)) = arrows.nth(1) {
             return Err(Mistake::SecondArrow { position });
         }
+        let is_generated = MARKS_OF_A_GENERATOR.iter().all(|mark| characters.contains(mark));
+        let is_label = |it: char| {
+            it.is_alphabetic() || it >= FIRST_GENERATED && (is_generated || hint(it).is_none())
+        };
         let mut inputs = Vec::new();
         let mut term = Term::default();
         let mut in_output = false;
@@ -50,6 +61,10 @@ impl Equation {
             let position = characters.len() - rest.len() + 1;
             rest = match rest {
                 [] => break,
+                &[label, ref rest @ ..] if is_label(label) => {
+                    term.labels.push(label);
+                    rest
+                }
                 ['-', '>', rest @ ..] => {
                     inputs.push(std::mem::take(&mut term));
                     in_output = true;
@@ -67,12 +82,9 @@ impl Equation {
                 }
                 ['.', ..] => return Err(Mistake::Dot { position }),
                 [space, rest @ ..] if space.is_whitespace() => rest,
-                [label, rest @ ..] if label.is_alphabetic() => {
-                    term.labels.push(*label);
-                    rest
-                }
                 &[found, ..] => {
-                    return Err(Mistake::Character { found, position, hint: hint(found) });
+                    let hint = hint(found).unwrap_or(LETTERS);
+                    return Err(Mistake::Character { found, position, hint });
                 }
             };
         }
@@ -84,14 +96,20 @@ impl Equation {
     }
 }
 
-fn hint(found: char) -> &'static str {
-    match found {
+const LETTERS: &str = "labels are letters";
+
+/// What to say of a character that is syntax, or stands for it in pasted text.
+fn hint(found: char) -> Option<&'static str> {
+    Some(match found {
         ',' => "the output is a single term",
         '-' | '>' | '=' | '→' | '⟶' | '⇒' | '–' | '—' | '−' => {
             "the arrow is written '->'"
         }
         ';' | '*' | '，' | '、' => "terms are separated by ','",
         '\'' | '"' | '`' | '‘' | '’' | '“' | '”' => "quotes are not part of the equation",
-        _ => "labels are letters",
-    }
+        // Typographic punctuation, and what cannot be seen.
+        '\u{2000}'..='\u{206f}' | '\u{feff}' => LETTERS,
+        _ if found.is_whitespace() => LETTERS,
+        _ => return None,
+    })
 }

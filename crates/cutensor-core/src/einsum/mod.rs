@@ -16,7 +16,7 @@ impl OperationDescriptor {
     /// The operation that NumPy's `einsum` would run on tensors with these layouts.
     ///
     /// The output is row-major, of the inputs' [promoted](DType::promote) type, and is computed at
-    /// that type's full precision. Any Unicode letter is a label. An output without the ellipsis
+    /// that type's full precision. Any letter or generated symbol is a label. An output without the ellipsis
     /// sums over it. The operation takes one scalar, α.
     ///
     /// ```

@@ -36,6 +36,20 @@ fn equations_give_numpys_shapes() {
 }
 
 #[test]
+fn generated_symbols_are_labels() {
+    assert_eq!(einsum("a×,×b->ab", &[&[2, 3], &[3, 4]]).unwrap().output().extents(), [2, 4]);
+    // The longer run has spaces, an ellipsis, quotes and arrows among its symbols.
+    for count in [5000, 13_000] {
+        let symbols: Vec<char> = ('À'..).take(count).collect();
+        let terms: Vec<String> = symbols.windows(2).map(String::from_iter).collect();
+        let equation = format!("{} -> À{}", terms.join(", "), symbols[count - 1]);
+        let chain = einsum(&equation, &vec![&[1, 1][..]; count - 1]).unwrap();
+        let mut terms = chain.inputs().iter().zip(symbols.windows(2));
+        assert!(terms.all(|(it, pair)| it.modes() == [pair[0] as i32, pair[1] as i32]));
+    }
+}
+
+#[test]
 fn mistakes_are_named() {
     let cases: [(&str, &[&[usize]], &str); 14] = [
         ("i1", &[&[2, 2]], "character '1' at position 2"),
