@@ -10,15 +10,25 @@ use cutensor_core::cache::BoundedCache;
 use crate::plan::Schedule;
 use crate::{Device, Lower, Plan, PlanOptions, Result};
 
-/// How many plans a device keeps for each type of key.
-const CAPACITY: usize = 256;
+/// How many plans a device keeps for each type of key, unless told otherwise.
+const DEFAULT_CAPACITY: usize = 256;
 
 /// It holds schedules, since a plan would keep its own device alive.
 type Cache<K> = BoundedCache<K, Arc<Schedule>>;
 
-/// For each type of key, its [`Cache`].
-#[derive(Default)]
-pub(crate) struct RecentPlans(Mutex<HashMap<TypeId, Box<dyn Any + Send>>>);
+pub(crate) struct RecentPlans(Mutex<Caches>);
+
+struct Caches {
+    /// For each type of key, its [`Cache`].
+    by_type: HashMap<TypeId, Box<dyn Any + Send>>,
+    capacity: usize,
+}
+
+impl Default for RecentPlans {
+    fn default() -> Self {
+        Self(Mutex::new(Caches { by_type: HashMap::new(), capacity: DEFAULT_CAPACITY }))
+    }
+}
 
 /// A key that no other crate can make, so the plan under it is always the operation's own.
 #[derive(Clone, Eq, Hash, PartialEq)]
@@ -28,10 +38,15 @@ struct Request<O, P> {
 }
 
 impl RecentPlans {
-    fn with<K: Eq + Hash + Send + 'static, T>(&self, action: impl FnOnce(&mut Cache<K>) -> T) -> T {
+    fn with<K: Clone + Eq + Hash + Send + 'static, T>(
+        &self,
+        action: impl FnOnce(&mut Cache<K>) -> T,
+    ) -> T {
         let mut caches = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let cache =
-            caches.entry(TypeId::of::<K>()).or_insert_with(|| Box::new(Cache::<K>::new(CAPACITY)));
+        let Caches { by_type, capacity } = &mut *caches;
+        let cache = by_type
+            .entry(TypeId::of::<K>())
+            .or_insert_with(|| Box::new(Cache::<K>::new(*capacity)));
         action(cache.downcast_mut().expect("each cache is filed under its type of key"))
     }
 }
@@ -40,8 +55,8 @@ impl Device {
     /// As [`plan`](Self::plan), but an operation equal to a recent one is only looked up. It suits a
     /// library whose calls have nowhere to keep a plan.
     ///
-    /// The device and its clones keep up to 256 plans of each type of operation, and drop those that
-    /// were least recently used. Plans hold no tensors and no scratch memory.
+    /// The device and its clones keep the 256 most recently used plans of each type of operation, or
+    /// [another number](Self::set_cached_plan_limit). Plans hold no tensors and no scratch memory.
     ///
     /// ```
     /// use cutensor::{DType, Device, OperationDescriptor, Result, Scalar};
@@ -73,8 +88,8 @@ impl Device {
         self.remembered_plan(&request, || self.plan(operation))
     }
 
-    /// As [`plan_cached`](Self::plan_cached), for an equal operation with equal options. Another 256
-    /// of these are kept.
+    /// As [`plan_cached`](Self::plan_cached), for an equal operation with equal options. As many
+    /// of these are kept again.
     ///
     /// # Errors
     /// As [`plan_with`](Self::plan_with). A failure is not kept.
@@ -84,6 +99,14 @@ impl Device {
     {
         let request = Request { operation: operation.clone(), options: options.clone() };
         self.remembered_plan(&request, || self.plan_with(operation, options))
+    }
+
+    /// Sets how many plans of each type of operation [`plan_cached`](Self::plan_cached) and
+    /// [`einsum`](crate::einsum()) keep on this device and its clones, and forgets those kept so far.
+    /// Raise it if a loop goes through more than 256 shapes. With 0, every call plans.
+    pub fn set_cached_plan_limit(&self, plans: usize) {
+        let empty = Caches { by_type: HashMap::new(), capacity: plans };
+        *self.0.recent_plans.0.lock().unwrap_or_else(PoisonError::into_inner) = empty;
     }
 
     /// The plan that `plan` made on this device for an equal key, if that was recent, or a new one.

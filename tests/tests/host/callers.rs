@@ -61,6 +61,19 @@ fn recent_plans_are_kept_by_operation_and_options() {
 }
 
 #[test]
+fn a_device_keeps_as_many_plans_as_it_is_told() {
+    let device = Device::cpu_serial();
+    for (limit, lowerings) in [(400, 400), (399, 800), (0, 800)] {
+        device.set_cached_plan_limit(limit);
+        LOWERINGS.set(0);
+        for length in (2..402).chain(2..402) {
+            device.plan_cached(&Sum(length)).unwrap();
+        }
+        assert_eq!(LOWERINGS.get(), lowerings, "limit {limit}");
+    }
+}
+
+#[test]
 fn no_caller_can_put_another_plan_under_an_einsum() {
     let device = Device::cpu_serial();
     let matrix = Tensor::from_slice(&device, &[2, 2], &[1f32, 2., 3., 4.]).unwrap();
