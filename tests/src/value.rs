@@ -63,10 +63,16 @@ impl Value {
     }
 
     /// Converts as the product must: integers wrap, floats saturate as integers with NaN as 0,
-    /// floats round once, and integers reach the half types by way of `F32`.
+    /// and a floating-point result is rounded once.
     pub fn cast(self, dtype: DType) -> Self {
         if dtype.is_float() || dtype.is_complex() {
             let Complex64 { re, im } = match self {
+                Self::Integer(integer) if dtype == DType::BF16 => {
+                    let spacing = 1 << (integer.abs().max(128).ilog2() - 7);
+                    let below = integer - integer.rem_euclid(spacing);
+                    let distance = |it: &i128| (it.abs_diff(integer), (it / spacing).rem_euclid(2));
+                    (std::cmp::min_by_key(below, below + spacing, distance) as f64).into()
+                }
                 Self::Integer(integer) if dtype.real() != DType::F64 => {
                     f64::from(integer as f32).into()
                 }

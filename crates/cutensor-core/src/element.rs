@@ -51,6 +51,16 @@ elements! {
     [f32; 2] => ComplexF32, [f64; 2] => ComplexF64,
 }
 
+/// Keeps the leading `digits` bits of an integer of up to 64, and sets the last if anything was
+/// lost, for the same reason as [`round_to_odd`].
+#[inline(always)]
+pub fn integer_to_odd(value: i128, digits: u32) -> f64 {
+    let magnitude = value.unsigned_abs() as u64;
+    let lost = u64::MAX >> (magnitude | 1).leading_zeros() >> digits;
+    let odd = ((((magnitude & lost) + lost) | magnitude) & !lost) as f64;
+    if value < 0 { -odd } else { odd }
+}
+
 /// Narrows to `f32`, setting the last bit if anything was lost. Rounding that result to a half
 /// type equals rounding `value` directly, which rounding to nearest twice does not.
 pub fn round_to_odd(value: f64) -> f32 {

@@ -50,8 +50,8 @@ pub enum Instruction {
     Select(Value, Value, Value),
     /// A conversion to another type, never from complex to real.
     ///
-    /// Floats round once, to nearest; integers reach half types by way of `F32`. Floats saturate
-    /// as integers, with NaN as 0. Integers wrap as integers. Anything nonzero is a true `Bool`.
+    /// A floating-point result is rounded once, to nearest. Floats saturate as integers, with NaN
+    /// as 0. Integers wrap as integers. Anything nonzero is a true `Bool`.
     Cast(DType, Value),
     /// The value combined over every point of the reduced axes, in any order. It may be used at
     /// each of those points in turn, by another reduction or by a store.

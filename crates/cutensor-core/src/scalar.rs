@@ -6,7 +6,7 @@ use half::{bf16, f16};
 use num_complex::Complex;
 
 use crate::DType;
-use crate::element::round_to_odd;
+use crate::element::{integer_to_odd, round_to_odd};
 
 /// One number of any element type: a factor such as α, or an input passed by value.
 ///
@@ -55,9 +55,20 @@ impl Scalar {
         }
     }
 
-    /// Whether `dtype` holds the value, rounding aside.
+    /// Whether the value [converts](Self::converts_to) to `dtype` with no finite part becoming infinite.
     #[doc(hidden)]
     pub fn fits(self, dtype: DType) -> bool {
+        let Complex { re, im } = self.to_complex();
+        let bits = |part: f64| Self::from(part.abs()).to_bits(dtype.real());
+        let overflows = |part: f64| {
+            part.is_finite() && part.abs() > f16::MAX.into() && bits(part) == bits(f64::INFINITY)
+        };
+        self.converts_to(dtype) && !(dtype.real().is_float() && (overflows(re) || overflows(im)))
+    }
+
+    /// Whether `dtype` holds the value, rounding aside. Rounding may give an infinity.
+    #[doc(hidden)]
+    pub fn converts_to(self, dtype: DType) -> bool {
         if dtype.is_complex() || dtype.is_float() {
             return dtype.is_complex() || self.to_complex().im == 0.0;
         }
@@ -93,10 +104,15 @@ impl Scalar {
     }
 
     /// The bits of the value as `dtype`, in the low end; a complex number's real part is lowest.
-    /// Integers wrap. What else does not [fit](Self::fits) gives an unspecified value.
+    /// Integers wrap. What else does not [convert](Self::converts_to) gives an unspecified value.
     #[doc(hidden)]
     pub fn to_bits(self, dtype: DType) -> u128 {
-        let Complex { re, im } = self.to_complex();
+        let Complex { re, im } = match self.0 {
+            Number::Integer(integer) if dtype.real() != DType::F64 => {
+                integer_to_odd(integer, f64::MANTISSA_DIGITS).into()
+            }
+            _ => self.to_complex(),
+        };
         let single = |part: f64| u128::from((part as f32).to_bits());
         match dtype {
             DType::Bool => u128::from(re != 0.0),

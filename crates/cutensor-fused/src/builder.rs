@@ -62,7 +62,7 @@ impl FusedBuilder {
     }
 
     fn scalar(&self, value: Scalar, dtype: DType) -> Expr<'_> {
-        if !value.fits(dtype) {
+        if !value.converts_to(dtype) {
             self.fail(|step| Mistake::Unrepresentable { step, value, dtype });
         }
         if dtype == DType::ComplexF64 {

@@ -134,7 +134,11 @@ impl Inference<'_> {
         self.space.reduced = (0..axis_of.len()).filter(|axis| !kept.contains(axis)).collect();
 
         let (dtype, result) = (operation.output().dtype(), operation.output().extents());
-        if let Some(value) = beta.into_iter().chain([alpha]).find(|value| !value.fits(dtype)) {
+        let is_held = |value: &Scalar| {
+            value.converts_to(dtype)
+                && (dtype.is_integer() || value.fits(operation.arithmetic_type()))
+        };
+        if let Some(value) = beta.into_iter().chain([alpha]).find(|value| !is_held(value)) {
             return Err(Mistake::Factor { value, dtype }.into());
         }
         if beta.is_some() {

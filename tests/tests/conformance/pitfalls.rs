@@ -1,8 +1,8 @@
 //! Small cases of the kinds that tensor libraries are known to get wrong, with their answers.
 
-use cutensor::DType::{Bool, ComplexF64, F16, F32, F64};
-use cutensor::{BinaryOp, ReductionOp, Tensor, UnaryOp};
-use cutensor_tests::{Array, Case, Formula};
+use cutensor::DType::{BF16, Bool, ComplexF32, ComplexF64, F16, F32, F64, I32, I64, U32, U64};
+use cutensor::{BinaryOp, Complex, Input, OperationDescriptor, ReductionOp, Tensor, UnaryOp};
+use cutensor_tests::{Array, Case, Formula, Value};
 
 use crate::Target;
 
@@ -26,6 +26,9 @@ crate::on_every_device!(
     conjugation_applies_to_the_accumulated_operand,
     any_nonzero_byte_is_true,
     a_negative_power_of_a_huge_complex_number_is_zero,
+    complex_division_works_up_to_the_largest_number,
+    integers_are_rounded_once,
+    a_scalar_that_would_overflow_is_refused,
 );
 
 fn equations_with_equal_shapes_keep_their_own_plans(target: &Target) {
@@ -182,7 +185,7 @@ fn sliding_windows_may_overlap(target: &Target) {
 
 /// Some releases of cuTENSOR accept this operator and ignore it.
 fn conjugation_applies_to_the_accumulated_operand(target: &Target) {
-    let complex = |re, im| cutensor_tests::Value::Complex(cutensor::Complex::new(re, im));
+    let complex = |re, im| Value::Complex(Complex::new(re, im));
     let product =
         Case::einsum("i,i->", [Array::iota(ComplexF64, &[3]), Array::iota(ComplexF64, &[3])]);
     let mut case = Case { output: Array::from_fn(ComplexF64, &[], |_| complex(1., 2.)), ..product }
@@ -214,9 +217,50 @@ fn any_nonzero_byte_is_true(target: &Target) {
 }
 
 fn a_negative_power_of_a_huge_complex_number_is_zero(target: &Target) {
-    let complex = |re, im| cutensor_tests::Value::Complex(cutensor::Complex::new(re, im));
+    let complex = |re, im| Value::Complex(Complex::new(re, im));
     let operands = [(3e30, 4e30), (-20., 0.)]
         .map(|(re, im)| Array::from_fn(ComplexF64, &[2], |_| complex(re, im)));
     let case = Case::new(Formula::Binary(BinaryOp::Pow), "i,i->i", operands);
     assert_eq!(target.check(&case).get(1), complex(0., 0.));
+}
+
+fn complex_division_works_up_to_the_largest_number(target: &Target) {
+    for (dtype, top) in [(ComplexF32, 2f64.powi(127)), (ComplexF64, 2f64.powi(1023))] {
+        // (1 + i) / (1 − i) is i.
+        for (above, below) in [(top, top), (1024., top), (top, 1024.)] {
+            let operands = [Complex::new(above, above), Complex::new(below, -below)]
+                .map(|z| Array::from_fn(dtype, &[2], |_| Value::Complex(z)));
+            let case = Case::new(Formula::Binary(BinaryOp::Div), "i,i->i", operands);
+            assert_eq!(target.check(&case).get(1), Value::Complex(Complex::new(0., above / below)));
+        }
+    }
+}
+
+/// By way of `f32`, one more than a tie of `bf16` would become the tie.
+fn integers_are_rounded_once(target: &Target) {
+    for (dtype, power, sign) in
+        [(I32, 25, 1), (I32, 30, -1), (U32, 31, 1), (I64, 62, -1), (U64, 63, 1)]
+    {
+        let (low, half) = (1i128 << power, 1 << (power - 8));
+        let given = [low + half + 1, low + half, low + 3 * half - 1, low + 3 * half];
+        let input = Array::from_fn(dtype, &[4], |at| Value::Integer(sign * given[at]));
+        let case = Case { output: Array::filled(BF16, &[4], 0.), ..Case::einsum("i->i", [input]) };
+        let expected = [2, 0, 2, 4].map(|halves| (sign * (low + halves * half)) as f64);
+        assert_eq!(target.check(&case).reals(), expected, "{dtype}");
+    }
+}
+
+fn a_scalar_that_would_overflow_is_refused(target: &Target) {
+    let mut output = Tensor::zeros(&target.device, &[], F16).unwrap();
+    let copy = OperationDescriptor::einsum("->", &[output.descriptor().clone()]).unwrap();
+    let plan = target.device.plan_with(&copy, &target.options).unwrap();
+    for (x, alpha, message) in
+        [(65536., 1., "65536, which f16"), (1., 1e40, "which f32 cannot hold")]
+    {
+        let result =
+            plan.execute(&[Input::Scalar(x.into())], &mut [output.view_mut()], &[alpha.into()]);
+        let error = result.unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+    assert_eq!(output.to_vec::<cutensor::f16>().unwrap(), [cutensor::f16::ZERO]);
 }

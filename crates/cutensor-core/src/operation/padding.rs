@@ -60,7 +60,7 @@ impl OperationDescriptor {
             inner.collect::<Option<_>>().filter(|_| padding.len() == output.rank()).ok_or_else(
                 || Invalid::Padding { extents: output.extents().into(), padding: padding.into() },
             )?;
-        if !holds(dtype, value) {
+        if !value.fits(dtype) {
             return Err(Invalid::PaddingValue { value, dtype }.into());
         }
         if !output.has_distinct_elements() {
@@ -80,15 +80,6 @@ impl OperationDescriptor {
     pub fn padding(&self) -> Option<&Padding> {
         self.0.padding.as_deref()
     }
-}
-
-/// Whether `value` fits `dtype` with no finite part becoming infinite.
-fn holds(dtype: DType, value: Scalar) -> bool {
-    let is_inexact = dtype.is_float() || dtype.is_complex();
-    let bits = |part: f64| Scalar::from(part).to_bits(dtype.real());
-    let overflows = |part: f64| part.is_finite() && bits(part.abs()) == bits(f64::INFINITY);
-    let parts = value.to_complex();
-    value.fits(dtype) && !(is_inexact && (overflows(parts.re) || overflows(parts.im)))
 }
 
 impl Padding {

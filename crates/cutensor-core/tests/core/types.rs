@@ -54,6 +54,8 @@ fn scalars_keep_integers_exact_and_round_once() {
     assert_eq!(Scalar::from(-1).to_bits(DType::U8), 0xff);
     // Just above the midpoint of 1 and the next f16. Going through f32 would land on it, and tie to 1.
     assert_eq!(Scalar::from(1.0 + 2f64.powi(-11) + 2f64.powi(-40)).to_bits(DType::F16), 0x3c01);
+    // The same for an integer, which f64 would round.
+    assert_eq!(Scalar::from((1u64 << 63) + (1 << 39) + 1).to_bits(DType::F32), 0x5f00_0001);
     assert_eq!(Scalar::from([1f32, -2.0]).to_bits(DType::ComplexF32), 0xc000_0000_3f80_0000);
 }
 
@@ -63,6 +65,8 @@ fn a_scalar_fits_only_types_that_hold_it() {
         Scalar::from(-128).fits(DType::I8)
             && Scalar::from(2.0).fits(DType::U8)
             && Scalar::ONE.fits(DType::Bool)
+            && Scalar::from(65519).fits(DType::F16)
+            && Scalar::from(f64::INFINITY).fits(DType::F32)
     );
     for (value, dtype) in [
         (128.into(), DType::I8),
@@ -70,6 +74,9 @@ fn a_scalar_fits_only_types_that_hold_it() {
         (f64::NAN.into(), DType::I64),
         (Scalar::from([0.0, 1.0]), DType::F64),
         (2.into(), DType::Bool),
+        (65520.into(), DType::F16),
+        ((-f32::MAX).into(), DType::BF16),
+        (Scalar::from([0.0, 1e39]), DType::ComplexF32),
     ] {
         assert!(!value.fits(dtype), "{value} as {dtype}");
     }
@@ -88,13 +95,22 @@ fn an_error_is_one_word() {
 }
 
 #[test]
-fn the_cache_stays_bounded_and_keeps_what_is_used() {
-    let mut cache = BoundedCache::new(16);
-    cache.insert(0, 0);
-    for key in 1..1000 {
-        cache.insert(key, key);
-        assert_eq!(cache.get(&0), Some(0));
+fn the_cache_holds_exactly_what_was_used_last() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for capacity in [0, 1, 16] {
+        let (mut cache, mut by_age) = (BoundedCache::new(capacity), Vec::new());
+        for value in 0..3000 {
+            let key = rng.usize(..capacity + 5);
+            let position = by_age.iter().position(|&(it, _)| it == key);
+            let mut entry = position.map(|position| by_age.remove(position));
+            if rng.bool() {
+                assert_eq!(cache.get(&key), entry.map(|(_, value)| value));
+            } else {
+                cache.insert(key, value);
+                entry = Some((key, value));
+            }
+            by_age.splice(..0, entry);
+            by_age.truncate(capacity);
+        }
     }
-    assert_eq!(cache.get(&999), Some(999));
-    assert!((0..1000).filter(|key| cache.get(key).is_some()).count() <= 16);
 }

@@ -1,7 +1,7 @@
 //! Kernels that convert between types.
 
 use cutensor_core::DType;
-use cutensor_core::element::round_to_odd;
+use cutensor_core::element::{integer_to_odd, round_to_odd};
 use half::f16;
 use num_complex::Complex;
 
@@ -21,6 +21,12 @@ pub fn cast_step(isa: Isa, from: DType, to: DType) -> Option<(Kernel, DType)> {
     };
     let kernel = match (from, reached) {
         (DType::F64, DType::F32) if to.is_half() => elementwise!(|x: f64| round_to_odd(x)),
+        // `F32` holds every shorter integer, and every integer that is finite as `F16`.
+        _ if to == DType::BF16 && from.is_integer() && from.size() > 2 => {
+            with_type!(from, T in integers, {
+                lanewise!(isa, |x: T| integer_to_odd(x.into(), f32::MANTISSA_DIGITS) as f32)
+            })
+        }
         (DType::F16, _) => kernel!(isa, |block| map_groups(
             block,
             #[inline(always)]

@@ -33,7 +33,13 @@ fn over_i(z: Complex64) -> Complex64 {
 
 /// Divides by way of the ratio of the divisor's parts, so that no square overflows.
 pub fn divide(z: Complex64, by: Complex64) -> Complex64 {
-    if by.re == 0.0 && by.im == 0.0 {
+    // The sums below are up to twice their larger term, so an operand that is near overflow is scaled down.
+    let is_large = |z: Complex64| (f64::MAX / 2.0..=f64::MAX).contains(&z.re.abs().max(z.im.abs()));
+    if is_large(by) {
+        divide(z, by * 0.25) * 0.25
+    } else if is_large(z) {
+        divide(z * 0.25, by) * 4.0
+    } else if by.re == 0.0 && by.im == 0.0 {
         Complex64::new(z.re / 0.0, z.im / 0.0)
     } else if by.re.abs() >= by.im.abs() {
         let ratio = by.im / by.re;

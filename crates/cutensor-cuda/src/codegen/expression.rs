@@ -144,6 +144,7 @@ pub(super) fn cast(to: DType, from: DType, x: &str) -> String {
         }
         _ if to.is_complex() => format!("{kind}{{{}, 0}}", cast(to.real(), from, x)),
         _ if to.is_half() && from == DType::F64 => format!("double_to_{to}({x})"),
+        DType::BF16 if from.is_integer() && from.size() > 2 => format!("integer_to_bf16({x})"),
         _ if to.is_half() => format!("float_to_{to}({})", cast(DType::F32, from, x)),
         DType::Bool => is_nonzero(from, x),
         _ if to.is_integer() && from.is_float() => {

@@ -42,9 +42,7 @@ pub(super) fn fold<'a>(
 fn converts_alike(value: Number, dtype: DType) -> bool {
     match value {
         Number::Integer(_) if dtype.is_integer() => true,
-        // A wider one would be rounded twice.
-        Number::Integer(integer) if integer.unsigned_abs() >> f32::MANTISSA_DIGITS > 0 => false,
-        _ => value.to_scalar().fits(dtype),
+        _ => value.to_scalar().converts_to(dtype),
     }
 }
 

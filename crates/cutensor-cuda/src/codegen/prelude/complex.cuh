@@ -57,11 +57,17 @@ template <class T> __device__ inline Complex<T> complex_divide(Complex<T> a, Com
         a = {a.im, -a.re};
         b = {b.im, -b.re};
     }
+    // The sums below are up to twice their larger term, so an operand that is near overflow is halved.
+    const T large = sizeof(T) == 4 ? 0x1p126 : 0x1p1022;
+    const bool halves_a = fmax(fabs(a.re), fabs(a.im)) > large, halves_b = fabs(b.re) > large;
+    if (halves_a) a = {a.re * T(0.5), a.im * T(0.5)};
+    if (halves_b) b = {b.re * T(0.5), b.im * T(0.5)};
+    const T scale = halves_a == halves_b ? T(1) : halves_a ? T(2) : T(0.5);
     const bool by_zero = b.re == 0 && b.im == 0;
     const T ratio = by_zero ? T(0) : b.im / b.re;
     const T denominator = by_zero ? T(0) : fma(b.im, ratio, b.re);
     if (!by_zero) a = {fma(a.im, ratio, a.re), fma(-a.re, ratio, a.im)};
-    return {a.re / denominator, a.im / denominator};
+    return {a.re / denominator * scale, a.im / denominator * scale};
 }
 
 template <class T> __device__ inline Complex<T> complex_reciprocal(Complex<T> z) {

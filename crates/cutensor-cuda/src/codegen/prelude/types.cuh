@@ -66,6 +66,11 @@ __device__ inline bf16 double_to_bf16(double x) {
     return float_to_bf16(__uint_as_float(__float_as_uint(truncated) | (truncated != x)));
 }
 
+template <class Integer> __device__ inline bf16 integer_to_bf16(Integer x) {
+    const float truncated = (Integer)-1 < (Integer)1 ? __ll2float_rz(x) : __ull2float_rz(x);
+    return float_to_bf16(__uint_as_float(__float_as_uint(truncated) | ((Integer)truncated != x)));
+}
+
 template <class Integer, class T>
 __device__ inline Integer saturating_cast(T x, Integer lowest, Integer highest) {
     return x != x ? 0 : x <= (T)lowest ? lowest : x >= (T)highest ? highest : (Integer)x;
