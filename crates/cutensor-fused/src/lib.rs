@@ -54,6 +54,8 @@ pub use expr::{Expr, IntoExpr};
 pub use graph::Fused;
 pub use operation::FusedOperation;
 pub use parse::ParsedProgram;
+#[doc(hidden)]
+pub use parse::Typing;
 pub use primitive::{FusedRef, Primitive};
 pub use tinyvec::TinyVec;
 pub use untyped::{FusedInst, FusedOp, FusedPlan, OPERAND_CAP, fused_elementwise_into};

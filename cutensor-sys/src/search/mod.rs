@@ -49,6 +49,8 @@ use std::path::{Path, PathBuf};
 
 pub use component::{CUBLAS, CUBLAS_LT, CUTENSOR, CUTENSOR_MP, Component, DRIVER, NVRTC};
 pub use error::LoadError;
+#[doc(hidden)]
+pub use places::prefer_wheels_in;
 pub use release::driver_version;
 pub use shared_library::SharedLibrary;
 

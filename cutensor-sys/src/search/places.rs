@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{self, Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs};
 
 use super::{Component, Location, Origin};
@@ -18,6 +19,16 @@ const LIBRARY_FOLDERS: &[&str] = if cfg!(windows) {
 } else {
     &["lib", "lib64", "lib/13", "lib/12"]
 };
+
+/// The package folders of the Python interpreter that has loaded this code, if one has.
+static INTERPRETER_FOLDERS: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Has the search take wheels from these folders before any others. A virtual environment that was
+/// not activated shows in no variable, so the Python package passes its interpreter's.
+#[doc(hidden)]
+pub fn prefer_wheels_in(folders: Vec<PathBuf>) {
+    INTERPRETER_FOLDERS.get_or_init(|| folders);
+}
 
 /// Somewhere to look.
 #[derive(Debug, PartialEq)]
@@ -132,7 +143,8 @@ impl Environment {
             prefixes.extend(entries_starting_with(&pyenv.join("versions"), ""));
         }
 
-        let mut folders = self.paths("PYTHONPATH");
+        let mut folders = INTERPRETER_FOLDERS.get().cloned().unwrap_or_default();
+        folders.extend(self.paths("PYTHONPATH"));
         for prefix in prefixes {
             folders.push(prefix.join("Lib/site-packages"));
             for lib in ["lib", "lib64"] {

@@ -7,6 +7,7 @@ mod parser;
 #[cfg(test)]
 mod tests;
 mod typing;
+mod variables;
 
 use std::collections::HashMap;
 
@@ -14,6 +15,7 @@ use self::error::{Complaint, Span, suggestion};
 use self::functions::Function;
 use self::parser::{Binding, Parser};
 use self::typing::{Typer, Value};
+pub use self::variables::Typing;
 use crate::graph::check_limits;
 use crate::mistake::Mistake;
 use crate::{
@@ -83,9 +85,20 @@ impl ParsedProgram {
     /// name is repeated or is not a name, an output's is unknown, or there are more of either than
     /// [`Fused::MAX_TENSORS`].
     pub fn new(text: &str, inputs: &[(&str, DType)], outputs: &[&str]) -> Result<Self> {
+        Self::with_typings(text, inputs, &[], outputs)
+    }
+
+    /// As [`new`](Self::new), with a typing for each of the first inputs.
+    #[doc(hidden)]
+    pub fn with_typings(
+        text: &str,
+        inputs: &[(&str, DType)],
+        typings: &[Typing],
+        outputs: &[&str],
+    ) -> Result<Self> {
         check_limits(0, inputs.len(), outputs.len())?;
         let builder = FusedBuilder::new();
-        let mut parser = Parser::new(text, &builder, declare(&builder, inputs)?);
+        let mut parser = Parser::new(text, &builder, declare(&builder, inputs, typings)?);
         parser.program().map_err(|complaint| complaint.locate(text))?;
 
         let mut names = outputs.to_vec();
@@ -157,15 +170,16 @@ impl ParsedProgram {
 fn declare<'t, 'b>(
     builder: &'b FusedBuilder,
     inputs: &[(&'t str, DType)],
+    typings: &[Typing],
 ) -> Result<HashMap<&'t str, Binding<'b>>> {
     let mut names = HashMap::new();
-    for &(name, dtype) in inputs {
+    for (index, &(name, dtype)) in inputs.iter().enumerate() {
         if !lexer::is_name(name) {
             return Err(invalid(format!(
                 "{name:?} cannot name an input; use letters, digits and `_`, starting with no digit"
             )));
         }
-        let value = Value::Typed(builder.input(dtype));
+        let value = typings.get(index).unwrap_or(&Typing::Tensor).value(builder.input(dtype));
         if names.insert(name, Binding { value, assignment: None, is_read: false }).is_some() {
             return Err(invalid(format!("two inputs are named `{name}`")));
         }

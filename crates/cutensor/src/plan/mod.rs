@@ -273,6 +273,12 @@ impl Plan {
         self.schedule.explain(&self.slices, &[])
     }
 
+    /// Whether `input` may be passed as [`Input::Output`] of `output`.
+    #[doc(hidden)]
+    pub fn allows_in_place(&self, input: usize, output: usize) -> bool {
+        self.schedule.signature.in_place.binary_search(&(input, output)).is_ok()
+    }
+
     /// Whether a library has declined a step at execution, so that it ran otherwise than explained.
     #[doc(hidden)]
     pub fn has_fallen_back(&self) -> bool {

@@ -1,11 +1,11 @@
 //! How far an execution has come.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use cutensor_core::work::Work;
 
-use crate::Plan;
+use crate::{Error, ErrorKind, Plan, Result};
 
 /// The multiplications that take as long as launching a step.
 const LAUNCH_WORK: f64 = 1e4;
@@ -27,7 +27,13 @@ const LAUNCH_WORK: f64 = 1e4;
 /// # Ok::<(), cutensor::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Progress(Arc<AtomicU64>);
+pub struct Progress(Arc<Gauge>);
+
+#[derive(Debug, Default)]
+struct Gauge {
+    fraction: AtomicU64,
+    is_cancelled: AtomicBool,
+}
 
 impl Progress {
     /// A gauge at 0.
@@ -38,7 +44,14 @@ impl Progress {
     /// The share of the latest execution's work that is done, from 0 to 1. It moves after each
     /// step. On a GPU it counts what is enqueued, which is ahead of what has run.
     pub fn fraction(&self) -> f64 {
-        f64::from_bits(self.0.load(Ordering::Relaxed))
+        f64::from_bits(self.0.fraction.load(Ordering::Relaxed))
+    }
+
+    /// Makes the executions that report here fail before their next step, with their outputs
+    /// perhaps partly written. It is how Python's Ctrl-C is answered.
+    #[doc(hidden)]
+    pub fn cancel(&self) {
+        self.0.is_cancelled.store(true, Ordering::Relaxed);
     }
 }
 
@@ -72,7 +85,16 @@ impl<'a> Meter<'a> {
     pub(super) fn advance(&mut self, work: f64) {
         if let Some(Progress(gauge)) = self.progress {
             self.done += work;
-            gauge.store((self.done / self.total).min(1.0).to_bits(), Ordering::Relaxed);
+            gauge.fraction.store((self.done / self.total).min(1.0).to_bits(), Ordering::Relaxed);
+        }
+    }
+
+    pub(super) fn check_cancellation(&self) -> Result<()> {
+        match self.progress {
+            Some(Progress(gauge)) if gauge.is_cancelled.load(Ordering::Relaxed) => {
+                Err(Error::new(ErrorKind::Unsupported, "the execution was cancelled"))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -309,6 +309,7 @@ impl Routine {
         // The steps within a step are never sliced, and it reports its progress as one.
         let within = Execution { slices: 0..1, progress: None, laps: None, ..*execution };
         let mut launch = |step: &RoutedStep, turn: Turn| -> Result<Outcome> {
+            meter.check_cancellation()?;
             let source = |place: &Place| place.source(outer, &self.slicing, turn);
             tables.inputs.clear();
             tables.inputs.extend(step.inputs.iter().map(source));
