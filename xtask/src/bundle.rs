@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{integrations, workspace};
+use crate::{integrations, python, workspace};
 
 /// Each program, with the Cargo option that selects it.
 const PROGRAMS: [(&str, &str); 3] =
@@ -44,6 +44,9 @@ pub fn build(is_optimised: bool) -> Result<PathBuf> {
             bytes += fs::copy(asset.path(), folder.join(asset.file_name()))?;
         }
     }
+    let package = folder.join("python.tar.gz");
+    python::archive(is_optimised, &package)?;
+    bytes += fs::metadata(package)?.len();
     fs::write(folder.join("revision"), revision(&workspace::root()))?;
     ensure!(
         bytes <= MAX_BYTES || !is_optimised,
@@ -69,7 +72,7 @@ pub fn add_candle() -> Result<PathBuf> {
 
 fn build_programs(is_optimised: bool) -> Result<Vec<(&'static str, PathBuf)>> {
     let mut cargo = workspace::cargo();
-    cargo.args(["build", "--workspace", JSON_MESSAGES]);
+    cargo.args(["build", "--workspace", "--lib", JSON_MESSAGES]);
     cargo.args(is_optimised.then_some("--release"));
     let messages =
         messages(cargo.args(PROGRAMS.iter().flat_map(|&(option, name)| [option, name])))?;

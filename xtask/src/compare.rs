@@ -39,6 +39,13 @@ pub fn ccsd(arguments: &[OsString]) -> Result<()> {
     example("ccsd", &CCSD_REQUIREMENTS, arguments)
 }
 
+/// Times the Python package's calls beside NumPy's, and PySCF's CCSD on it.
+pub fn python(arguments: &[OsString]) -> Result<()> {
+    let python = environment(&CCSD_REQUIREMENTS)?;
+    let path = env::join_paths([workspace::root().join("benches"), crate::python::build(true)?])?;
+    run(Command::new(python).env("PYTHONPATH", path).args(["-m", "compare.python"]).args(arguments))
+}
+
 /// Builds an example, and hands it to the comparison of the same name.
 fn example(name: &str, requirements: &[&str], arguments: &[OsString]) -> Result<()> {
     let (python, target) = (environment(requirements)?, workspace::target()?);
@@ -77,7 +84,7 @@ pub fn orders(arguments: &[OsString]) -> Result<()> {
         .args(arguments))
 }
 
-/// Runs ruff and mypy on the comparison's source.
+/// Runs ruff and mypy on the comparison's source and the Python package.
 pub fn lint() -> Result<()> {
     let python = environment(&[LLAMA_REQUIREMENTS, ["mypy==2.5.0", "ruff==0.17.8"]].concat())?;
     let checks: [&[&str]; 3] =
@@ -87,11 +94,12 @@ pub fn lint() -> Result<()> {
             .current_dir(workspace::root().join("benches"))
             .arg("-m")
             .args(check))
-    })
+    })?;
+    crate::python::lint(&python)
 }
 
 /// The interpreter of a virtual environment that has the peers and `more`.
-fn environment(more: &[&str]) -> Result<PathBuf> {
+pub fn environment(more: &[&str]) -> Result<PathBuf> {
     let folder = workspace::target()?.join("peers");
     let python = folder.join("bin/python");
     if !folder.join("bin/pip").exists() {

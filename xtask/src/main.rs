@@ -8,6 +8,7 @@ mod bundle;
 mod compare;
 mod integrations;
 mod packages;
+mod python;
 mod simulator;
 mod wheels;
 mod workspace;
@@ -32,12 +33,16 @@ usage: cargo xtask TASK
   compare ccsd        check the ccsd example against PySCF, and time it beside NumPy
   compare llama       time the llama example beside llama.cpp, and check its logits
   compare orders      compare the costs of orders and slices with cotengra's
+  compare python      time a call from Python beside NumPy's, and PySCF's CCSD on the package
   fetch [SET...]      install NVIDIA's wheels under target/nvidia: nvrtc and cutensor (the
                       default), cutensor-2.3, nccl, headers, toolkit
   integrations        test the candle package, and build beside the cudarc of candle and cubecl
   lint-python         run ruff and mypy
   package [--run]     package the crates and check them from outside the checkout; or run a job
                       from them, through a git dependency and by `cargo install --git`
+  python [ARGS...]    test the Python package, with the simulator for a GPU; ARGS are pytest's
+  python --build      build it for PYTHONPATH, optimised, and print the folder
+  python --install    pip install its wheel and its git URL outside the checkout, and run an einsum
   sanitize            run the CPU's tests under AddressSanitizer
   test                run every test that needs neither a GPU nor cuTENSOR itself
   sim -- COMMAND...   run a command with the CUDA simulator in place of a GPU";
@@ -62,6 +67,7 @@ fn main() -> Result<ExitCode> {
         ["compare", "ccsd", ..] => compare::ccsd(&arguments[2..])?,
         ["compare", "llama", ..] => compare::llama(&arguments[2..])?,
         ["compare", "orders", ..] => compare::orders(&arguments[2..])?,
+        ["compare", "python", ..] => compare::python(&arguments[2..])?,
         ["compare", ..] => compare::compare(&arguments[1..])?,
         ["lint-python"] => compare::lint()?,
         ["fetch"] => fetch(&["nvrtc", "cutensor"])?,
@@ -69,6 +75,9 @@ fn main() -> Result<ExitCode> {
         ["integrations"] => integrations::check()?,
         ["package"] => packages::check()?,
         ["package", "--run"] => packages::run_every_route()?,
+        ["python", "--build"] => println!("{}", python::build(true)?.display()),
+        ["python", "--install"] => python::install_every_route()?,
+        ["python", ..] => python::test(&arguments[1..])?,
         ["sanitize"] => sanitize()?,
         ["test"] => test()?,
         ["sim", "--", _, ..] => return simulator::run_command(&arguments[2], &arguments[3..]),

@@ -41,19 +41,24 @@ pub fn compiler_variables() -> Result<[(&'static str, PathBuf); 2]> {
     Ok([(NVRTC_VARIABLE, nvrtc), (MEMO_VARIABLE, memo)])
 }
 
-/// Runs `program` on the simulator and passes on its exit status.
-pub fn run_command(program: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
+/// Makes `command` find the simulator in place of NVIDIA's libraries.
+pub fn substitute(command: &mut Command) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the simulator runs on Linux only");
     let variables = compiler_variables()?;
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let inherited = env::split_paths(&inherited).filter(|folder| folder.is_absolute());
     let library_path = env::join_paths(iter::once(build_and_link()?).chain(inherited))?;
-
-    let mut command = Command::new(program);
-    command.args(arguments).env("LD_LIBRARY_PATH", library_path).envs(variables);
+    command.env("LD_LIBRARY_PATH", library_path).envs(variables);
     for variable in OVERRIDES {
         command.env_remove(variable);
     }
+    Ok(())
+}
+
+/// Runs `program` on the simulator and passes on its exit status.
+pub fn run_command(program: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
+    let mut command = Command::new(program);
+    substitute(command.args(arguments))?;
     let status = command.status().with_context(|| format!("cannot start {}", program.display()))?;
     let code = status.code().with_context(|| format!("{} ended with {status}", program.display()));
     Ok(ExitCode::from(u8::try_from(code?)?))
