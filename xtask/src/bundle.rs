@@ -14,7 +14,7 @@ const PROGRAMS: [(&str, &str); 3] =
     [("--bin", "cutensor"), ("--test", "conformance"), ("--bench", "benchmarks")];
 
 /// Has Cargo say where it put each program.
-const JSON_MESSAGES: &str = "--message-format=json-render-diagnostics";
+pub const JSON_MESSAGES: &str = "--message-format=json-render-diagnostics";
 
 /// The bundle has to be small enough to carry to any machine.
 const MAX_BYTES: u64 = 40 << 20;
@@ -79,9 +79,10 @@ fn build_programs(is_optimised: bool) -> Result<Vec<(&'static str, PathBuf)>> {
     PROGRAMS.into_iter().map(|(_, name)| Ok((name, locate(&messages, name)?))).collect()
 }
 
-fn messages(cargo: &mut Command) -> Result<Vec<Value>> {
+/// What a Cargo command with [`JSON_MESSAGES`] reports, if it succeeds.
+pub fn messages(cargo: &mut Command) -> Result<Vec<Value>> {
     let output = cargo.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "the bundle's programs did not build");
+    ensure!(output.status.success(), "the build failed");
     Ok(serde_json::Deserializer::from_slice(&output.stdout)
         .into_iter()
         .collect::<Result<_, _>>()?)

@@ -6,10 +6,14 @@ mod api;
 mod bindings;
 mod bundle;
 mod compare;
+#[cfg(feature = "headers")]
+mod headers;
 mod integrations;
 mod packages;
 mod python;
 mod simulator;
+#[cfg(unix)]
+mod tapp;
 mod wheels;
 mod workspace;
 
@@ -36,6 +40,7 @@ usage: cargo xtask TASK
   compare python      time a call from Python beside NumPy's, and PySCF's CCSD on the package
   fetch [SET...]      install NVIDIA's wheels under target/nvidia: nvrtc and cutensor (the
                       default), cutensor-2.3, nccl, headers, toolkit
+  headers [--check]   regenerate TAPP's C headers and Fortran module, or fail if they would change
   integrations        test the candle package, and build beside the cudarc of candle and cubecl
   lint-python         run ruff and mypy
   package [--run]     package the crates and check them from outside the checkout; or run a job
@@ -44,6 +49,8 @@ usage: cargo xtask TASK
   python --build      build it for PYTHONPATH, optimised, and print the folder
   python --install    pip install its wheel and its git URL outside the checkout, and run an einsum
   sanitize            run the CPU's tests under AddressSanitizer
+  tapp                build and run the C and Fortran examples against an installed debug build
+  tapp install PREFIX install libcutensor_tapp with its headers and pkg-config and CMake files
   test                run every test that needs neither a GPU nor cuTENSOR itself
   sim -- COMMAND...   run a command with the CUDA simulator in place of a GPU";
 
@@ -72,6 +79,10 @@ fn main() -> Result<ExitCode> {
         ["lint-python"] => compare::lint()?,
         ["fetch"] => fetch(&["nvrtc", "cutensor"])?,
         ["fetch", ref sets @ ..] => fetch(sets)?,
+        #[cfg(feature = "headers")]
+        ["headers"] | ["headers", "--check"] => headers::generate(words.len() > 1)?,
+        #[cfg(not(feature = "headers"))]
+        ["headers"] | ["headers", "--check"] => with_feature(&words)?,
         ["integrations"] => integrations::check()?,
         ["package"] => packages::check()?,
         ["package", "--run"] => packages::run_every_route()?,
@@ -79,6 +90,12 @@ fn main() -> Result<ExitCode> {
         ["python", "--install"] => python::install_every_route()?,
         ["python", ..] => python::test(&arguments[1..])?,
         ["sanitize"] => sanitize()?,
+        #[cfg(unix)]
+        ["tapp"] => tapp::check()?,
+        #[cfg(unix)]
+        ["tapp", "install", prefix] if !prefix.starts_with('-') => {
+            tapp::install(arguments[2].as_ref())?
+        }
         ["test"] => test()?,
         ["sim", "--", _, ..] => return simulator::run_command(&arguments[2], &arguments[3..]),
         ["help" | "--help" | "-h"] => println!("{USAGE}"),
@@ -91,7 +108,7 @@ fn main() -> Result<ExitCode> {
 }
 
 /// Runs `task` again in a build that has the feature of its name.
-#[cfg(not(all(feature = "api", feature = "bindgen")))]
+#[cfg(not(all(feature = "api", feature = "bindgen", feature = "headers")))]
 fn with_feature(task: &[&str]) -> Result<()> {
     run(cargo()
         .args(["run", "--quiet", "--package", "xtask", "--features", task[0], "--"])

@@ -110,6 +110,7 @@ extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: i32)
             75 => CONFIG.architecture / 10,      // compute capability, major
             76 => CONFIG.architecture % 10,      // compute capability, minor
             81 => largest_shared_bytes() + 1024, // shared memory of a multiprocessor
+            88 => 0,                             // access to pageable host memory
             97 => largest_shared_bytes(),        // shared memory of a block that opts in
             106 => 32,                           // blocks of a multiprocessor
             115 => CONFIG.pools.into(),          // stream-ordered allocation
