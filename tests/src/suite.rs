@@ -149,9 +149,8 @@ pub fn binary_operators(types: &[DType]) -> Vec<Case> {
     let rng = &mut Rng::with_seed(3);
     let mut cases = Vec::new();
     for &dtype in types {
-        let supported = |operator: BinaryOp| {
-            operator.supports(arithmetic_for(dtype)) && !operator.is_comparison()
-        };
+        let supported =
+            |operator: BinaryOp| operator.supports(arithmetic_for(dtype)) && operator.keeps_type();
         for &operator in BinaryOp::ALL.iter().filter(|&&operator| supported(operator)) {
             cases.push(Case::new(
                 Formula::Binary(operator),

@@ -84,6 +84,16 @@ pub fn orders(arguments: &[OsString]) -> Result<()> {
         .args(arguments))
 }
 
+/// Checks the command's element-wise functions, and numexpr's test expressions, against NumPy.
+pub fn results(arguments: &[OsString]) -> Result<()> {
+    run(cargo().args(["build", "--package", "cutensor-cli"]))?;
+    run(Command::new(environment(&[])?)
+        .env("PYTHONPATH", workspace::root().join("benches"))
+        .args(["-m", "compare.results", "--command"])
+        .arg(workspace::target()?.join(format!("debug/cutensor{EXE_SUFFIX}")))
+        .args(arguments))
+}
+
 /// Runs ruff and mypy on the comparison's source and the Python package.
 pub fn lint() -> Result<()> {
     let python = environment(&[LLAMA_REQUIREMENTS, ["mypy==2.5.0", "ruff==0.17.8"]].concat())?;

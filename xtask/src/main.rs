@@ -38,6 +38,7 @@ usage: cargo xtask TASK
   compare llama       time the llama example beside llama.cpp, and check its logits
   compare orders      compare the costs of orders and slices with cotengra's
   compare python      time a call from Python beside NumPy's, and PySCF's CCSD on the package
+  compare results     check every element-wise function against NumPy at special values
   fetch [SET...]      install NVIDIA's wheels under target/nvidia: nvrtc and cutensor (the
                       default), cutensor-2.3, nccl, headers, toolkit
   headers [--check]   regenerate TAPP's C headers and Fortran module, or fail if they would change
@@ -75,6 +76,7 @@ fn main() -> Result<ExitCode> {
         ["compare", "llama", ..] => compare::llama(&arguments[2..])?,
         ["compare", "orders", ..] => compare::orders(&arguments[2..])?,
         ["compare", "python", ..] => compare::python(&arguments[2..])?,
+        ["compare", "results", ..] => compare::results(&arguments[2..])?,
         ["compare", ..] => compare::compare(&arguments[1..])?,
         ["lint-python"] => compare::lint()?,
         ["fetch"] => fetch(&["nvrtc", "cutensor"])?,

@@ -74,7 +74,7 @@ pub(crate) enum Invalid {
     MixedSigns,
     #[error("operator {operator}{place} is not defined for {dtype} arithmetic")]
     Operator { operator: &'static str, place: String, dtype: DType },
-    #[error("the comparison {operator} is available in fused programs only")]
+    #[error("{operator} gives another type, so it is available in fused programs only")]
     Comparison { operator: &'static str },
     #[error("a block-sparse operation has no dense form to change; use `with_output_blocks`")]
     NotDense,

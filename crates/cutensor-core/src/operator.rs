@@ -2,7 +2,61 @@
 
 use crate::DType;
 
+// What a row of the tables below says of its operator: the types that have it, then its traits.
+const BOOL: u8 = 1;
+const INTEGER: u8 = 1 << 1;
+const FLOAT: u8 = 1 << 2;
+const COMPLEX: u8 = 1 << 3;
+const ORDERED: u8 = BOOL | INTEGER | FLOAT;
+const NUMBER: u8 = INTEGER | FLOAT | COMPLEX;
+const ANY: u8 = BOOL | NUMBER;
+/// On real numbers it costs about as much as an addition.
+const CHEAP: u8 = 1 << 4;
+/// The least change of an operand can change the result by a whole step.
+const JUMPS: u8 = 1 << 5;
+/// Of a complex number it gives a real one.
+const TO_REAL: u8 = 1 << 6;
+const TO_BOOL: u8 = 1 << 7;
+const COMPARES: u8 = CHEAP | JUMPS | TO_BOOL;
+
+const fn kind(dtype: DType) -> u8 {
+    match dtype {
+        DType::Bool => BOOL,
+        _ if dtype.is_integer() => INTEGER,
+        _ if dtype.is_float() => FLOAT,
+        _ => COMPLEX,
+    }
+}
+
 macro_rules! operators {
+    ($(#[$doc:meta])* $enum:ident { $($(#[$variant_doc:meta])* $variant:ident = $name:literal: $facts:expr,)* }) => {
+        operators!($(#[$doc])* $enum { $($(#[$variant_doc])* $variant = $name,)* });
+
+        impl $enum {
+            /// Whether the operator is defined for operands of `dtype`.
+            pub const fn supports(self, dtype: DType) -> bool {
+                self.has(kind(dtype))
+            }
+
+            /// Whether on real numbers it costs about as much as an addition.
+            #[doc(hidden)]
+            pub const fn is_cheap(self) -> bool {
+                self.has(CHEAP)
+            }
+
+            /// Whether the least change of an operand can change the result by a whole step.
+            #[doc(hidden)]
+            pub const fn jumps(self) -> bool {
+                self.has(JUMPS)
+            }
+
+            const fn has(self, fact: u8) -> bool {
+                match self {
+                    $(Self::$variant => ($facts) & fact != 0,)*
+                }
+            }
+        }
+    };
     ($(#[$doc:meta])* $enum:ident { $($(#[$variant_doc:meta])* $variant:ident = $name:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -37,84 +91,95 @@ operators! {
     /// ```
     UnaryOp {
         /// x.
-        Identity = "identity",
+        Identity = "identity": ANY | CHEAP,
         /// −x. Integers wrap.
-        Negate = "negative",
+        Negate = "negative": NUMBER | CHEAP,
         /// |x|. The most negative integer is its own.
-        Abs = "abs",
+        Abs = "abs": ANY | CHEAP | TO_REAL,
         /// √x.
-        Sqrt = "sqrt",
+        Sqrt = "sqrt": FLOAT | COMPLEX,
         /// eˣ.
-        Exp = "exp",
+        Exp = "exp": FLOAT | COMPLEX,
         /// The natural logarithm.
-        Log = "log",
+        Log = "log": FLOAT | COMPLEX,
         /// The sine.
-        Sin = "sin",
+        Sin = "sin": FLOAT | COMPLEX,
         /// The cosine.
-        Cos = "cos",
+        Cos = "cos": FLOAT | COMPLEX,
         /// The tangent.
-        Tan = "tan",
+        Tan = "tan": FLOAT | COMPLEX,
         /// The hyperbolic sine.
-        Sinh = "sinh",
+        Sinh = "sinh": FLOAT | COMPLEX,
         /// The hyperbolic cosine.
-        Cosh = "cosh",
+        Cosh = "cosh": FLOAT | COMPLEX,
         /// The hyperbolic tangent.
-        Tanh = "tanh",
+        Tanh = "tanh": FLOAT | COMPLEX,
         /// The inverse sine.
-        Asin = "arcsin",
+        Asin = "arcsin": FLOAT | COMPLEX,
         /// The inverse cosine.
-        Acos = "arccos",
+        Acos = "arccos": FLOAT | COMPLEX,
         /// The inverse tangent.
-        Atan = "arctan",
+        Atan = "arctan": FLOAT | COMPLEX,
         /// The inverse hyperbolic sine.
-        Asinh = "arcsinh",
+        Asinh = "arcsinh": FLOAT | COMPLEX,
         /// The inverse hyperbolic cosine.
-        Acosh = "arccosh",
+        Acosh = "arccosh": FLOAT | COMPLEX,
         /// The inverse hyperbolic tangent.
-        Atanh = "arctanh",
+        Atanh = "arctanh": FLOAT | COMPLEX,
         /// The least whole number not below x.
-        Ceil = "ceil",
+        Ceil = "ceil": INTEGER | FLOAT | CHEAP | JUMPS,
         /// The greatest whole number not above x.
-        Floor = "floor",
+        Floor = "floor": INTEGER | FLOAT | CHEAP | JUMPS,
         /// max(x, 0). NaN stays NaN.
-        Relu = "relu",
+        Relu = "relu": INTEGER | FLOAT | CHEAP,
         /// 1/x.
-        Reciprocal = "reciprocal",
+        Reciprocal = "reciprocal": FLOAT | COMPLEX,
         /// The complex conjugate; x itself for other types.
-        Conjugate = "conj",
+        Conjugate = "conj": ANY | CHEAP,
         /// 1/(1 + e⁻ˣ).
-        Sigmoid = "sigmoid",
+        Sigmoid = "sigmoid": FLOAT | COMPLEX,
         /// x·tanh(softplus(x)).
-        Mish = "mish",
+        Mish = "mish": FLOAT,
         /// x·sigmoid(x).
-        Swish = "swish",
+        Swish = "swish": FLOAT,
         /// log(1 + eˣ), with no overflow for large x.
-        SoftPlus = "softplus",
+        SoftPlus = "softplus": FLOAT,
         /// x/(1 + |x|).
-        SoftSign = "softsign",
+        SoftSign = "softsign": FLOAT,
         /// 1/√x.
-        Rsqrt = "rsqrt",
+        Rsqrt = "rsqrt": FLOAT | COMPLEX,
         /// eˣ − 1, accurate near zero.
-        Expm1 = "expm1",
+        Expm1 = "expm1": FLOAT | COMPLEX,
         /// log(1 + x), accurate near zero.
-        Log1p = "log1p",
+        Log1p = "log1p": FLOAT | COMPLEX,
         /// The logarithm to base 2.
-        Log2 = "log2",
+        Log2 = "log2": FLOAT | COMPLEX,
         /// The logarithm to base 10.
-        Log10 = "log10",
+        Log10 = "log10": FLOAT | COMPLEX,
         /// The error function.
-        Erf = "erf",
+        Erf = "erf": FLOAT,
         /// The inverse error function.
-        ErfInv = "erfinv",
-        /// The nearest whole number, ties to even.
-        Round = "round",
+        ErfInv = "erfinv": FLOAT,
+        /// The nearest whole number, ties to even; of a complex number, for each part.
+        Round = "round": NUMBER | CHEAP | JUMPS,
         /// Logical negation of a `Bool`.
-        Not = "logical_not",
+        Not = "logical_not": BOOL | CHEAP,
+        /// 2ˣ.
+        Exp2 = "exp2": FLOAT | COMPLEX,
+        /// The whole part, toward zero.
+        Trunc = "trunc": INTEGER | FLOAT | CHEAP | JUMPS,
+        /// −1, 0 or 1, or NaN for NaN. Of a complex number, z/|z|, or 0 for 0.
+        Sign = "sign": NUMBER | CHEAP | JUMPS,
+        /// The real part; x itself for other types.
+        Real = "real": ANY | CHEAP | TO_REAL,
+        /// The imaginary part of a complex number.
+        Imag = "imag": COMPLEX | CHEAP | TO_REAL,
     }
 }
 
 operators! {
-    /// A function of two elements of one type. Comparisons are for fused programs only.
+    /// A function of two elements of one type. Comparisons and [`Complex`](Self::Complex) give
+    /// another type, and are for fused programs only.
     ///
     /// ```
     /// # use cutensor_core as cutensor;
@@ -124,50 +189,67 @@ operators! {
     /// ```
     BinaryOp {
         /// x + y. Integers wrap; on `Bool` it is `Or`.
-        Add = "add",
+        Add = "add": ANY | CHEAP,
         /// x − y. Integers wrap.
-        Sub = "subtract",
+        Sub = "subtract": NUMBER | CHEAP,
         /// x·y. Integers wrap; on `Bool` it is `And`.
-        Mul = "multiply",
+        Mul = "multiply": ANY | CHEAP,
         /// x/y. Integers have [`FloorDiv`](Self::FloorDiv) instead.
-        Div = "divide",
-        /// The lesser, or NaN if either is. Between −0 and 0 it may be either.
-        Min = "minimum",
-        /// The greater, or NaN if either is. Between −0 and 0 it may be either.
-        Max = "maximum",
+        Div = "divide": FLOAT | COMPLEX,
+        /// The lesser, or NaN if either is. −0 counts as less than 0.
+        Min = "minimum": ORDERED | CHEAP,
+        /// The greater, or NaN if either is. −0 counts as less than 0.
+        Max = "maximum": ORDERED | CHEAP,
         /// xʸ. Integers wrap, and a negative exponent gives 0 unless x is 1 or −1.
-        Pow = "power",
+        Pow = "power": NUMBER,
         /// x/y rounded down, as Python's `//`. An integer divisor of 0 gives 0.
-        FloorDiv = "floor_divide",
+        FloorDiv = "floor_divide": INTEGER | FLOAT | JUMPS,
         /// log(eˣ + eʸ), with no overflow for large values.
-        LogAddExp = "logaddexp",
+        LogAddExp = "logaddexp": FLOAT,
         /// Logical conjunction of `Bool`s.
-        And = "logical_and",
+        And = "logical_and": BOOL | CHEAP,
         /// Logical disjunction of `Bool`s.
-        Or = "logical_or",
+        Or = "logical_or": BOOL | CHEAP,
         /// x = y.
-        Equal = "equal",
+        Equal = "equal": ANY | COMPARES,
         /// x ≠ y; true if either is NaN.
-        NotEqual = "not_equal",
+        NotEqual = "not_equal": ANY | COMPARES,
         /// x < y.
-        Less = "less",
+        Less = "less": ORDERED | COMPARES,
         /// x ≤ y.
-        LessEqual = "less_equal",
+        LessEqual = "less_equal": ORDERED | COMPARES,
         /// x > y.
-        Greater = "greater",
+        Greater = "greater": ORDERED | COMPARES,
         /// x ≥ y.
-        GreaterEqual = "greater_equal",
+        GreaterEqual = "greater_equal": ORDERED | COMPARES,
         /// The bits that are set in both.
-        BitAnd = "bitwise_and",
+        BitAnd = "bitwise_and": BOOL | INTEGER | CHEAP,
         /// The bits that are set in either.
-        BitOr = "bitwise_or",
+        BitOr = "bitwise_or": BOOL | INTEGER | CHEAP,
         /// The bits that are set in just one.
-        BitXor = "bitwise_xor",
+        BitXor = "bitwise_xor": BOOL | INTEGER | CHEAP,
         /// x·2ʸ, which wraps. A count that is negative, or not below the type's bits, gives 0.
-        ShiftLeft = "left_shift",
+        ShiftLeft = "left_shift": INTEGER | CHEAP,
         /// x/2ʸ rounded down. A count that is negative, or not below the type's bits, gives 0, or −1
         /// if x is negative.
-        ShiftRight = "right_shift",
+        ShiftRight = "right_shift": INTEGER | CHEAP,
+        /// What [`FloorDiv`](Self::FloorDiv) leaves, with the sign of y, as Python's `%`. An integer
+        /// divisor of 0 gives 0.
+        Remainder = "remainder": INTEGER | FLOAT | JUMPS,
+        /// The remainder with the sign of x, as C's `%`. An integer divisor of 0 gives 0.
+        Fmod = "fmod": INTEGER | FLOAT | JUMPS,
+        /// As [`Min`](Self::Min), but NaN only if both are.
+        Fmin = "fmin": ORDERED | CHEAP,
+        /// As [`Max`](Self::Max), but NaN only if both are.
+        Fmax = "fmax": ORDERED | CHEAP,
+        /// The angle of the point whose ordinate is x and whose abscissa is y, from −π to π.
+        Atan2 = "arctan2": FLOAT,
+        /// √(x² + y²), with no overflow or underflow on the way.
+        Hypot = "hypot": FLOAT,
+        /// |x| with the sign of y.
+        CopySign = "copysign": FLOAT | CHEAP,
+        /// The complex number with these real and imaginary parts.
+        Complex = "complex": FLOAT | CHEAP,
     }
 }
 
@@ -194,43 +276,33 @@ operators! {
 }
 
 impl UnaryOp {
-    /// Whether the operator is defined for `dtype`.
-    pub const fn supports(self, dtype: DType) -> bool {
-        use UnaryOp::*;
-        match self {
-            Identity | Conjugate | Abs => true,
-            Not => matches!(dtype, DType::Bool),
-            Negate => !matches!(dtype, DType::Bool),
-            Relu | Ceil | Floor | Round => dtype.is_float() || dtype.is_integer(),
-            Sqrt | Rsqrt | Reciprocal | Exp | Expm1 | Log | Log1p | Sigmoid | Sin | Cos | Tan
-            | Sinh | Cosh | Tanh => dtype.is_float() || dtype.is_complex(),
-            Log2 | Log10 | Asin | Acos | Atan | Asinh | Acosh | Atanh | Mish | Swish | SoftPlus
-            | SoftSign | Erf | ErfInv => dtype.is_float(),
-        }
+    /// The type of the result for an operand of `dtype`.
+    #[doc(hidden)]
+    pub const fn result_type(self, dtype: DType) -> DType {
+        if self.has(TO_REAL) { dtype.real() } else { dtype }
     }
 }
 
 impl BinaryOp {
-    /// Whether the operator is defined for two operands of `dtype`.
-    pub const fn supports(self, dtype: DType) -> bool {
-        use BinaryOp::*;
-        match self {
-            Add | Mul | Equal | NotEqual => true,
-            Sub | Pow => !matches!(dtype, DType::Bool),
-            Div => dtype.is_float() || dtype.is_complex(),
-            FloorDiv => dtype.is_float() || dtype.is_integer(),
-            LogAddExp => dtype.is_float(),
-            And | Or => matches!(dtype, DType::Bool),
-            BitAnd | BitOr | BitXor => dtype.is_integer() || matches!(dtype, DType::Bool),
-            ShiftLeft | ShiftRight => dtype.is_integer(),
-            Min | Max | Less | LessEqual | Greater | GreaterEqual => !dtype.is_complex(),
-        }
-    }
-
     /// Whether the result is a `Bool` whatever the operands' type.
     pub const fn is_comparison(self) -> bool {
-        use BinaryOp::*;
-        matches!(self, Equal | NotEqual | Less | LessEqual | Greater | GreaterEqual)
+        self.has(TO_BOOL)
+    }
+
+    /// Whether the result has the operands' type, as an operation's descriptor needs.
+    #[doc(hidden)]
+    pub const fn keeps_type(self) -> bool {
+        !self.is_comparison() && !matches!(self, Self::Complex)
+    }
+
+    /// The type of the result for operands of `dtype`.
+    #[doc(hidden)]
+    pub fn result_type(self, dtype: DType) -> DType {
+        match self {
+            Self::Complex => dtype.promote(DType::ComplexF32),
+            _ if self.is_comparison() => DType::Bool,
+            _ => dtype,
+        }
     }
 }
 

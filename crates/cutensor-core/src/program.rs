@@ -34,7 +34,7 @@ pub enum Instruction {
     Constant(DType, u128),
     /// This [counter](crate::nest::Nest::counters) at the current point, an `I64`.
     Counter(usize),
-    /// An operator, never one that returns its operand. `Abs` of a complex value is real.
+    /// An operator, never one that returns its operand. `Abs` and the parts of a complex value are real.
     Unary(UnaryOp, Value),
     /// An operator on two values of one type.
     Binary(BinaryOp, Value, Value),
@@ -335,13 +335,13 @@ impl ProgramBuilder {
                 (bits.unbounded_shr(width) == 0).then_some(dtype)
             }
             Instruction::Counter(_) => Some(DType::I64),
-            Instruction::Unary(UnaryOp::Abs, value) => computed(value).map(DType::real),
             Instruction::Unary(operator, value) => {
-                computed(value).filter(|&dtype| operator.supports(dtype))
+                let dtype = computed(value).filter(|&dtype| operator.supports(dtype))?;
+                Some(operator.result_type(dtype))
             }
             Instruction::Binary(operator, left, right) => {
                 let dtype = both(left, right).filter(|&dtype| operator.supports(dtype))?;
-                Some(if operator.is_comparison() { DType::Bool } else { dtype })
+                Some(operator.result_type(dtype))
             }
             Instruction::Scale { scalar, value } => {
                 computed(value).filter(|&dtype| scalar_type(scalar) == Some(dtype))
@@ -364,8 +364,8 @@ pub fn returns_operand(operator: UnaryOp, dtype: DType) -> bool {
     let is_unsigned = dtype == DType::Bool || dtype.is_integer() && !dtype.is_signed_integer();
     match operator {
         UnaryOp::Identity => true,
-        UnaryOp::Conjugate => !dtype.is_complex(),
-        UnaryOp::Ceil | UnaryOp::Floor | UnaryOp::Round => dtype.is_integer(),
+        UnaryOp::Conjugate | UnaryOp::Real => !dtype.is_complex(),
+        UnaryOp::Ceil | UnaryOp::Floor | UnaryOp::Round | UnaryOp::Trunc => dtype.is_integer(),
         UnaryOp::Abs | UnaryOp::Relu => is_unsigned,
         _ => false,
     }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use crate::graph::check_limits;
 use crate::mistake::{Mistake, check_types};
 use crate::{DType, Expr, Fused, FusedRef, Primitive, Result, Scalar, UnaryOp};
 
@@ -156,6 +157,16 @@ impl FusedBuilder {
     /// As [`Fused::with_constants`], and if a constant's type cannot hold it or an expression is
     /// from another builder.
     pub fn finish<'a>(&'a self, outputs: impl IntoIterator<Item = Expr<'a>>) -> Result<Fused> {
+        let graph = self.finish_unlimited(outputs)?;
+        check_limits(graph.len(), graph.inputs().len(), graph.outputs().len())?;
+        Ok(graph)
+    }
+
+    /// For passes, which may add a few steps to a graph that is at the limit.
+    pub(crate) fn finish_unlimited<'a>(
+        &'a self,
+        outputs: impl IntoIterator<Item = Expr<'a>>,
+    ) -> Result<Fused> {
         let step = |output| match self.as_step(output).operand {
             FusedRef::Step(step) => step,
             other => unreachable!("{other} is not a step"),
@@ -164,7 +175,7 @@ impl FusedBuilder {
         let Draft { inputs, constants, steps, first_mistake, .. } = &*self.0.borrow();
         match first_mistake {
             Some(mistake) => Err(mistake.clone().into()),
-            None => Fused::with_constants(inputs, constants, steps.clone(), &outputs),
+            None => Fused::unlimited(inputs, constants, steps.clone(), &outputs),
         }
     }
 

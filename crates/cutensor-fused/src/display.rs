@@ -71,6 +71,7 @@ fn symbol(primitive: Primitive) -> Option<&'static str> {
         BinaryOp::Mul => "*",
         BinaryOp::Div => "/",
         BinaryOp::FloorDiv => "//",
+        BinaryOp::Remainder => "%",
         BinaryOp::Pow => "**",
         BinaryOp::And | BinaryOp::BitAnd => "&",
         BinaryOp::Or | BinaryOp::BitOr => "|",

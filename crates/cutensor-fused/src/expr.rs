@@ -7,8 +7,8 @@ use crate::{BinaryOp, DType, FusedBuilder, FusedRef, Primitive, Scalar, UnaryOp}
 
 /// An input, a constant or the result of a step, in a [`FusedBuilder`].
 ///
-/// It has the operators `+ - * /` and `-x`, `& | ^` for `Bool` and integers, `<< >>` for integers, and
-/// `!` for `Bool`. Comparisons are methods.
+/// It has the operators `+ - * / %` and `-x`, `& | ^ !` for `Bool` and integers, and `<< >>` for
+/// integers. `%` is Python's, with the sign of the divisor. Comparisons are methods.
 ///
 /// ```
 /// use cutensor_fused::{DType, Expr, FusedBuilder};
@@ -63,12 +63,17 @@ mod sealed {
 
     pub trait Operand<'a> {
         fn own_type(self) -> Option<DType>;
+        fn number(self) -> Option<Scalar>;
         fn into_expr(self, builder: &'a FusedBuilder, dtype: DType) -> Expr<'a>;
     }
 
     impl<'a> Operand<'a> for Expr<'a> {
         fn own_type(self) -> Option<DType> {
             Some(self.dtype)
+        }
+
+        fn number(self) -> Option<Scalar> {
+            None
         }
 
         fn into_expr(self, _: &'a FusedBuilder, _: DType) -> Self {
@@ -79,6 +84,10 @@ mod sealed {
     impl<'a, T: Into<Scalar>> Operand<'a> for T {
         fn own_type(self) -> Option<DType> {
             None
+        }
+
+        fn number(self) -> Option<Scalar> {
+            Some(self.into())
         }
 
         fn into_expr(self, builder: &'a FusedBuilder, dtype: DType) -> Expr<'a> {
@@ -116,11 +125,6 @@ impl<'a> Expr<'a> {
         self.builder.apply(Primitive::AsType(dtype), &[self])
     }
 
-    /// `minimum(maximum(self, low), high)`.
-    pub fn clamp(self, low: impl IntoExpr<'a>, high: impl IntoExpr<'a>) -> Self {
-        self.maximum(low).minimum(high)
-    }
-
     pub(crate) fn belongs_to(self, builder: &FusedBuilder) -> bool {
         std::ptr::eq(self.builder, builder)
     }
@@ -146,10 +150,14 @@ macro_rules! methods {
 }
 
 methods! {
-    unary: abs Abs, sqrt Sqrt, rsqrt Rsqrt, recip Reciprocal, exp Exp, expm1 Expm1, log Log,
-        log1p Log1p, sin Sin, cos Cos, tanh Tanh, erf Erf, sigmoid Sigmoid, relu Relu,
-        floor Floor, ceil Ceil, round Round, conj Conjugate;
-    binary: pow Pow, minimum Min, maximum Max, equal Equal, not_equal NotEqual, less Less,
+    unary: abs Abs, sign Sign, sqrt Sqrt, rsqrt Rsqrt, recip Reciprocal, exp Exp, exp2 Exp2,
+        expm1 Expm1, log Log, log1p Log1p, log2 Log2, log10 Log10, sin Sin, cos Cos, tan Tan,
+        asin Asin, acos Acos, atan Atan, sinh Sinh, cosh Cosh, tanh Tanh, asinh Asinh, acosh Acosh,
+        atanh Atanh, erf Erf, sigmoid Sigmoid, relu Relu, floor Floor, ceil Ceil, trunc Trunc,
+        round Round, conj Conjugate, real Real;
+    binary: pow Pow, floor_divide FloorDiv, remainder Remainder, fmod Fmod, minimum Min,
+        maximum Max, fmin Fmin, fmax Fmax, atan2 Atan2, hypot Hypot, copysign CopySign,
+        logaddexp LogAddExp, complex Complex, equal Equal, not_equal NotEqual, less Less,
         less_equal LessEqual, greater Greater, greater_equal GreaterEqual
 }
 
@@ -179,6 +187,7 @@ operators! {
     Sub sub Sub for f64 i64;
     Mul mul Mul for f64 i64;
     Div div Div for f64 i64;
+    Rem rem Remainder for f64 i64;
     BitXor bitxor BitXor;
     Shl shl ShiftLeft;
     Shr shr ShiftRight;
@@ -212,7 +221,7 @@ impl ops::Not for Expr<'_> {
     type Output = Self;
 
     fn not(self) -> Self {
-        self.unary(UnaryOp::Not)
+        self.inverted()
     }
 }
 

@@ -12,8 +12,9 @@ use crate::{DType, FusedRef, Primitive, Result};
 /// Cloning is cheap, and graphs with the same inputs, constants, steps and outputs compare and hash
 /// equal. A [`FusedBuilder`](crate::FusedBuilder) numbers the steps for you.
 ///
-/// A step of a half type may keep its result in `f32` for the steps that follow.
-/// [`AsType`](Primitive::AsType) always rounds, and so does writing an output.
+/// A step of a half type may keep its result in `f32` for the steps that follow, unless it is an
+/// output. [`AsType`](Primitive::AsType), comparisons and steps that jump, such as `floor`, `sign`
+/// and `%`, always read the rounded value.
 ///
 /// ```
 /// use cutensor_fused::{DType, Device, Fused, Tensor};
@@ -117,6 +118,15 @@ impl Fused {
         outputs: &[usize],
     ) -> Result<Self> {
         check_limits(steps.len(), inputs.len(), outputs.len())?;
+        Self::unlimited(inputs, constants, steps, outputs)
+    }
+
+    pub(crate) fn unlimited(
+        inputs: &[DType],
+        constants: &[(DType, u64)],
+        steps: Vec<(Primitive, Vec<FusedRef>)>,
+        outputs: &[usize],
+    ) -> Result<Self> {
         match (steps.len(), outputs.len()) {
             (0, _) => return Err(Mistake::Missing("step").into()),
             (_, 0) => return Err(Mistake::Missing("output").into()),

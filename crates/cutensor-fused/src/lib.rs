@@ -29,6 +29,7 @@
 #![warn(missing_debug_implementations, clippy::missing_errors_doc)]
 
 mod builder;
+mod compositions;
 mod display;
 mod expr;
 mod graph;

@@ -1,5 +1,6 @@
 //! Arithmetic on numbers that are known before a graph runs.
 
+use std::cmp::{max_by, min_by};
 use std::fmt;
 
 use crate::{BinaryOp, Complex, DType, Scalar, UnaryOp, bf16, f16};
@@ -68,13 +69,16 @@ impl Number {
 
     /// The result, unless it is one that is left to the engines.
     pub(crate) fn unary(self, operator: UnaryOp) -> Option<Self> {
-        use UnaryOp::{Abs, Ceil, Conjugate, Floor, Identity, Negate, Not, Relu, Round};
+        use UnaryOp::*;
         Some(match (self, operator) {
             (Self::Complex(value), Conjugate) => Self::Complex(value.conj()),
             (Self::Complex(value), Negate) => Self::Complex(-value),
-            (_, Identity | Conjugate) => self,
+            (Self::Complex(value), Real) => Self::Real(value.re),
+            (Self::Complex(value), Imag) => Self::Real(value.im),
+            (_, Identity | Conjugate | Real) => self,
             (Self::Bool(value), Not) => Self::Bool(!value),
-            (Self::Integer(_), Ceil | Floor | Round) => self,
+            (Self::Integer(_), Ceil | Floor | Round | Trunc) => self,
+            (Self::Integer(value), Sign) => Self::Integer(value.signum()),
             (Self::Integer(value), Negate) => Self::Integer(value.checked_neg()?),
             (Self::Integer(value), Abs) => Self::Integer(value.checked_abs()?),
             (Self::Integer(value), Relu) => Self::Integer(value.max(0)),
@@ -130,6 +134,10 @@ fn integer_binary(operator: BinaryOp, left: i128, right: i128) -> Option<i128> {
             let quotient = left.checked_div(right)?;
             Some(quotient - i128::from(left % right != 0 && (left < 0) != (right < 0)))
         }
+        BinaryOp::Remainder if right == 0 => Some(0),
+        BinaryOp::Remainder => {
+            left.checked_sub(integer_binary(BinaryOp::FloorDiv, left, right)?.checked_mul(right)?)
+        }
         _ => None,
     }
 }
@@ -142,8 +150,8 @@ fn real_binary(operator: BinaryOp, left: f64, right: f64) -> Option<f64> {
         BinaryOp::Div => left / right,
         BinaryOp::Pow => left.powf(right),
         BinaryOp::Min | BinaryOp::Max if left.is_nan() || right.is_nan() => f64::NAN,
-        BinaryOp::Min => left.min(right),
-        BinaryOp::Max => left.max(right),
+        BinaryOp::Min => min_by(left, right, f64::total_cmp),
+        BinaryOp::Max => max_by(left, right, f64::total_cmp),
         _ => return None,
     })
 }
@@ -156,6 +164,7 @@ fn real_unary(operator: UnaryOp, value: f64) -> Option<f64> {
         UnaryOp::Rsqrt => value.sqrt().recip(),
         UnaryOp::Reciprocal => value.recip(),
         UnaryOp::Exp => value.exp(),
+        UnaryOp::Exp2 => value.exp2(),
         UnaryOp::Expm1 => value.exp_m1(),
         UnaryOp::Log => value.ln(),
         UnaryOp::Log1p => value.ln_1p(),
@@ -168,6 +177,9 @@ fn real_unary(operator: UnaryOp, value: f64) -> Option<f64> {
         UnaryOp::Erf => libm::erf(value),
         UnaryOp::Ceil => value.ceil(),
         UnaryOp::Floor => value.floor(),
+        UnaryOp::Trunc => value.trunc(),
+        UnaryOp::Sign if value == 0.0 => 0.0,
+        UnaryOp::Sign => value.signum(),
         UnaryOp::Round => value.round_ties_even(),
         _ => return None,
     })

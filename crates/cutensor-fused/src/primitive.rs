@@ -8,9 +8,10 @@ use crate::{BinaryOp, DType, UnaryOp};
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum Primitive {
-    /// A function of one operand. `Abs` of a complex number is real.
+    /// A function of one operand. `Abs`, `Real` and `Imag` of a complex number are real.
     Unary(UnaryOp),
-    /// A function of two operands of one type. A comparison gives `Bool`.
+    /// A function of two operands of one type. A comparison gives `Bool`, and `Complex` the
+    /// narrowest complex type that holds them.
     Binary(BinaryOp),
     /// The second operand where the first, a `Bool`, is true, and the third elsewhere.
     Select,
@@ -65,13 +66,21 @@ impl Primitive {
         }
     }
 
+    /// Whether the least change of an operand can change the result by a whole step.
+    pub(crate) const fn jumps(self) -> bool {
+        match self {
+            Self::Unary(operator) => operator.jumps(),
+            Self::Binary(operator) => operator.jumps(),
+            Self::Select | Self::AsType(_) => false,
+        }
+    }
+
     pub(crate) fn result_type(self, operands: &[DType]) -> Result<DType, Misuse> {
         match (self, operands) {
             (Self::Unary(operator), &[dtype]) if !operator.supports(dtype) => {
                 Err(Misuse::Undefined(dtype))
             }
-            (Self::Unary(UnaryOp::Abs), &[dtype]) => Ok(dtype.real()),
-            (Self::Unary(_), &[dtype]) => Ok(dtype),
+            (Self::Unary(operator), &[dtype]) => Ok(operator.result_type(dtype)),
             (Self::Select, &[condition, _, _]) if condition != DType::Bool => {
                 Err(Misuse::Condition(condition))
             }
@@ -83,8 +92,8 @@ impl Primitive {
             (Self::Binary(operator), &[dtype, _]) if !operator.supports(dtype) => {
                 Err(Misuse::Undefined(dtype))
             }
-            (Self::Binary(operator), [_, _]) if operator.is_comparison() => Ok(DType::Bool),
-            (Self::Binary(_), &[dtype, _]) | (Self::Select, &[_, dtype, _]) => Ok(dtype),
+            (Self::Binary(operator), &[dtype, _]) => Ok(operator.result_type(dtype)),
+            (Self::Select, &[_, dtype, _]) => Ok(dtype),
             (Self::AsType(to), &[from]) if from.is_complex() && !to.is_complex() => {
                 Err(Misuse::ComplexToReal(from))
             }

@@ -6,6 +6,7 @@ use cutensor_core::program::{Instruction, ProgramBuilder, Value};
 
 use crate::mistake::check_types;
 use crate::number::Number;
+use crate::passes::Traced;
 use crate::{BinaryOp, DType, Fused, FusedRef, Primitive, Result};
 
 impl Fused {
@@ -17,6 +18,15 @@ impl Fused {
     pub fn append_to(&self, builder: &mut ProgramBuilder, inputs: &[Value]) -> Result<Vec<Value>> {
         let input_types = inputs.iter().map(|&value| builder.dtype(value));
         check_types("input", self.inputs().iter().copied(), input_types)?;
+        Traced::new(self).with_outputs_rounded().graph.write_steps(builder, inputs)
+    }
+
+    /// Appends the steps as they stand.
+    pub(crate) fn write_steps(
+        &self,
+        builder: &mut ProgramBuilder,
+        inputs: &[Value],
+    ) -> Result<Vec<Value>> {
         let mut writer = Writer { builder, casts: HashMap::new() };
         let constants = (self.constants().iter())
             .map(|&(dtype, bits)| {
@@ -63,7 +73,14 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn step(&mut self, primitive: Primitive, operands: &[Carried]) -> Result<Value> {
-        let mut operand = |position: usize| self.widened(operands[position]);
+        // Kept in `f32`, a half that overflows would be finite to `isinf`, and one that rounds up to a
+        // whole number would be below it to `floor`. The parts of a complex number leave the type.
+        let rounds = primitive.jumps() || primitive == Primitive::Binary(BinaryOp::Complex);
+        let mut operand = |position: usize| {
+            let carried @ (_, dtype) = operands[position];
+            let carried = if rounds { (self.rounded(carried)?, dtype) } else { carried };
+            self.widened(carried)
+        };
         let instruction = match primitive {
             Primitive::Unary(operator) => Instruction::Unary(operator, operand(0)?),
             Primitive::Binary(operator) => Instruction::Binary(operator, operand(0)?, operand(1)?),

@@ -1,6 +1,6 @@
 //! Evaluates a graph as written, one element and one step at a time.
 
-use cutensor::{ComputeType, DType, UnaryOp};
+use cutensor::{BinaryOp, ComputeType, DType, UnaryOp};
 use cutensor_fused::{Fused, FusedRef, Primitive};
 
 use super::Case;
@@ -36,11 +36,22 @@ fn broadcast(array: &Array, extents: &[usize]) -> Option<Vec<Value>> {
     Some(positions.into_iter().map(|position| array.get(position)).collect())
 }
 
+/// Whether a step must see a half as it would be stored.
+fn reads_rounded(primitive: Primitive) -> bool {
+    use {BinaryOp::*, UnaryOp::*};
+    match primitive {
+        Primitive::Unary(operator) => matches!(operator, Ceil | Floor | Round | Trunc | Sign),
+        Primitive::Binary(FloorDiv | Remainder | Fmod | Complex) => true,
+        Primitive::Binary(operator) => operator.is_comparison(),
+        _ => false,
+    }
+}
+
 /// What each step of `graph` may be, and its type. A half is not yet rounded.
 pub(crate) fn steps(graph: &Fused, inputs: &[Estimate], is_forced: bool) -> Vec<(Estimate, DType)> {
     let mut results: Vec<(Estimate, DType)> = Vec::with_capacity(graph.len());
     for (primitive, operands) in graph.steps() {
-        let operand = |position: usize| match operands[position] {
+        let unrounded = |position: usize| match operands[position] {
             FusedRef::Input(input) if is_forced && graph.inputs()[input].is_complex() => {
                 let dtype = graph.inputs()[input];
                 (Arithmetic::of(dtype).on_cutensor().scale(1.into(), inputs[input]), dtype)
@@ -52,6 +63,12 @@ pub(crate) fn steps(graph: &Fused, inputs: &[Estimate], is_forced: bool) -> Vec<
                 (Estimate::exact(Value::decode(dtype, &bits.to_le_bytes()[..dtype.size()])), dtype)
             }
         };
+        let operand = |position: usize| {
+            let (estimate, dtype) = unrounded(position);
+            let is_output = matches!(operands[position], FusedRef::Step(step) if graph.outputs().contains(&step));
+            let is_rounded = dtype.is_half() && (is_output || reads_rounded(*primitive));
+            (if is_rounded { Arithmetic::cast(estimate, dtype) } else { estimate }, dtype)
+        };
         let (first, dtype) = operand(0);
         let arithmetic = match dtype {
             DType::F16 if is_forced => Arithmetic::of(DType::F32).permitting(ComputeType::F16),
@@ -60,8 +77,10 @@ pub(crate) fn steps(graph: &Fused, inputs: &[Estimate], is_forced: bool) -> Vec<
             _ => Arithmetic::of(dtype),
         };
         results.push(match *primitive {
-            Primitive::Unary(UnaryOp::Abs) if dtype.is_complex() => {
-                let magnitude = match arithmetic.unary(UnaryOp::Abs, first) {
+            Primitive::Unary(operator @ (UnaryOp::Abs | UnaryOp::Real | UnaryOp::Imag))
+                if dtype.is_complex() =>
+            {
+                let magnitude = match arithmetic.unary(operator, first) {
                     Estimate::Near(value, error) => {
                         Estimate::Near(value.complex().re.into(), error)
                     }
@@ -72,7 +91,11 @@ pub(crate) fn steps(graph: &Fused, inputs: &[Estimate], is_forced: bool) -> Vec<
             Primitive::Unary(operator) => (arithmetic.unary(operator, first), dtype),
             Primitive::Binary(operator) => {
                 let result = arithmetic.binary(operator, first, operand(1).0);
-                (result, if operator.is_comparison() { DType::Bool } else { dtype })
+                match operator {
+                    BinaryOp::Complex if dtype == DType::F64 => (result, DType::ComplexF64),
+                    BinaryOp::Complex => (result, DType::ComplexF32),
+                    _ => (result, if operator.is_comparison() { DType::Bool } else { dtype }),
+                }
             }
             Primitive::Select => match first {
                 Estimate::Near(truth, _) => operand(if truth == 0.into() { 2 } else { 1 }),

@@ -143,7 +143,7 @@ impl Recipe {
     fn formula(&self, rng: &mut Rng, reduced: usize, others: usize, arithmetic: DType) -> Formula {
         let allowed = |operator: BinaryOp| match self.operators {
             Operators::Basic => matches!(operator, BinaryOp::Add | BinaryOp::Mul),
-            Operators::Any => operator.supports(arithmetic) && !operator.is_comparison(),
+            Operators::Any => operator.supports(arithmetic) && operator.keeps_type(),
         };
         let binaries: Vec<_> =
             BinaryOp::ALL.iter().copied().filter(|&operator| allowed(operator)).collect();

@@ -74,7 +74,7 @@ pub struct Arithmetic {
     pub(super) largest: f64,
     /// Whether an engine may use less range than `dtype` has.
     reduced: bool,
-    multiplies_by_one: bool,
+    is_cutensor: bool,
 }
 
 impl Arithmetic {
@@ -84,7 +84,7 @@ impl Arithmetic {
             DType::F64 => (f64::EPSILON, f64::MIN_POSITIVE, f64::MAX),
             _ => (f32::EPSILON.into(), f32::MIN_POSITIVE.into(), f32::MAX.into()),
         };
-        Self { dtype, epsilon, smallest_normal, largest, reduced: false, multiplies_by_one: false }
+        Self { dtype, epsilon, smallest_normal, largest, reduced: false, is_cutensor: false }
     }
 
     /// The same, with the loss that a compute type permits.
@@ -109,10 +109,10 @@ impl Arithmetic {
     }
 
     /// The same on cuTENSOR, which may carry out a multiplication by one. That turns the finite part
-    /// of a complex infinity into NaN.
+    /// of a complex infinity into NaN. Its minimum or maximum of −0 and 0 may be either.
     #[must_use]
     pub fn on_cutensor(self) -> Self {
-        Self { multiplies_by_one: true, ..self }
+        Self { is_cutensor: true, ..self }
     }
 
     /// Converts an element or a scalar to the arithmetic's type.
@@ -150,7 +150,7 @@ impl Arithmetic {
     pub fn scale(&self, factor: Value, estimate: Estimate) -> Estimate {
         match (factor.complex(), estimate) {
             (Complex64::ONE, Near(value @ Complex(_), _))
-                if self.multiplies_by_one && !value.is_finite() =>
+                if self.is_cutensor && !value.is_finite() =>
             {
                 NonFinite
             }
@@ -169,8 +169,9 @@ impl Arithmetic {
     pub fn unary(&self, operator: UnaryOp, estimate: Estimate) -> Estimate {
         use UnaryOp::*;
         let apply = |value| scalar::unary(operator, value, self.dtype);
-        let moves_bits = matches!(operator, Identity | Negate | Conjugate);
+        let moves_bits = matches!(operator, Identity | Negate | Conjugate | Real | Imag);
         let (input, error) = match estimate {
+            NonFinite if matches!(operator, Real | Imag) => return Unspecified,
             Near(input, error) if moves_bits || matches!(input, Integer(_)) => {
                 return Near(apply(input), error);
             }
@@ -185,6 +186,15 @@ impl Arithmetic {
         let wild = match operator {
             Reciprocal | Rsqrt | Log | Log2 | Log10 => reaches_zero(input, error),
             Log1p if reaches_zero(Complex(input.complex() + 1.0), error) => true,
+            Sign if complex => reaches_zero(input, error),
+            // The sign of a zero that arithmetic gave chooses the side of a cut.
+            Asin | Acos | Atan | Asinh | Acosh | Atanh if complex => {
+                let Complex64 { re, im } = input.complex();
+                error > 0.0 && re.abs().min(im.abs()) <= error
+                    || input.magnitude() > self.largest.sqrt() / 2.0
+            }
+            // Both ends may lie outside a domain that lies between them.
+            Asin | Acos | Atanh | ErfInv if value.is_nan() => input.magnitude() - error <= 1.0,
             Tan => error * (1.0 + value.magnitude()) > 0.125,
             _ => (complex || matches!(operator, Sin | Cos)) && error > 0.125,
         };
@@ -193,7 +203,8 @@ impl Arithmetic {
         }
         let allowed = match operator {
             Relu if input.magnitude() == 0.0 => EITHER_ZERO,
-            Abs | Relu | Ceil | Floor | Round if !complex => 0.0,
+            Abs | Relu | Ceil | Floor | Trunc | Sign if !complex => 0.0,
+            Round => 0.0,
             // One part of a complex result may be small only through cancellation.
             _ if complex => 2.0 * FUNCTION_ULPS * self.epsilon * (value.magnitude() + 1.0),
             // These multiply the input by something that may have underflowed.
@@ -235,8 +246,23 @@ impl Arithmetic {
             return Unspecified;
         };
         let (x_near_zero, y_near_zero) = (reaches_zero(x, x_error), reaches_zero(y, y_error));
-        if (matches!(operator, Div | FloorDiv) && y_near_zero) || (operator == Pow && x_near_zero) {
+        let divides = matches!(operator, Div | FloorDiv | Remainder | Fmod);
+        if (divides && y_near_zero) || (matches!(operator, Pow | Atan2) && x_near_zero) {
             return Unspecified;
+        } else if matches!(operator, Remainder | Fmod) && x_error + y_error > 0.0 {
+            // The ends of a range bound a sawtooth only if they are on one tooth.
+            let quotients = neighbours(x, x_error).flat_map(|x| {
+                neighbours(y, y_error).map(move |y| scalar::binary(FloorDiv, x, y, self.dtype))
+            });
+            if spread(quotients, scalar::binary(FloorDiv, x, y, self.dtype)) != Some(0.0) {
+                return Unspecified;
+            }
+        } else if operator == CopySign && (y_near_zero || y.is_nan()) {
+            // Engines differ in the sign of the NaN that arithmetic gives.
+            return Unspecified;
+        } else if operator == Complex {
+            let is_exact = x_error + y_error == 0.0;
+            return if is_exact || value.is_finite() { Near(value, moved) } else { NonFinite };
         } else if operator == Pow && y_error > 0.0 && matches!(x, Real(base) if base < 0.0) {
             // The power is a number only if the exponent happens to round to a whole one.
             return Unspecified;
@@ -246,10 +272,10 @@ impl Arithmetic {
             return if moved > 0.0 || touching { Unspecified } else { Estimate::exact(value) };
         }
         let allowed = match operator {
-            Min | Max if x.magnitude() + y.magnitude() == 0.0 => EITHER_ZERO,
+            Min | Max if self.is_cutensor && x.magnitude() + y.magnitude() == 0.0 => EITHER_ZERO,
             FloorDiv if value.magnitude() == 0.0 => EITHER_ZERO,
             FloorDiv if value.magnitude() * self.epsilon < 0.125 => 0.0,
-            Min | Max | Add | Sub => 0.0,
+            Min | Max | Fmin | Fmax | Add | Sub | Fmod | Remainder | CopySign => 0.0,
             Mul if !complex || (self.is_short(x) && self.is_short(y)) => 0.0,
             Div if !complex => self.epsilon * value.magnitude(),
             Pow if complex => {

@@ -6,8 +6,8 @@ use num_complex::Complex64;
 use crate::Value::{self, Complex, Integer, Real};
 use crate::value::limits;
 
-/// Applies an operator to a value of `dtype`, at which integers wrap. The absolute value of a
-/// complex number comes back as a complex number.
+/// Applies an operator to a value of `dtype`, at which integers wrap. The absolute value and the
+/// parts of a complex number come back as complex numbers.
 pub fn unary(operator: UnaryOp, value: Value, dtype: DType) -> Value {
     match value {
         Integer(x) => Integer(integer_unary(operator, x)).cast(dtype),
@@ -23,6 +23,7 @@ pub fn binary(operator: BinaryOp, left: Value, right: Value, dtype: DType) -> Va
     }
     match (left, right) {
         (Integer(x), Integer(y)) => Integer(integer_binary(operator, x, y, dtype)).cast(dtype),
+        (Real(x), Real(y)) if operator == BinaryOp::Complex => Complex(Complex64::new(x, y)),
         (Real(x), Real(y)) => Real(real_binary(operator, x, y)),
         _ => Complex(complex_binary(operator, left.complex(), right.complex())),
     }
@@ -63,7 +64,8 @@ fn comparison(operator: BinaryOp, left: Value, right: Value) -> Option<bool> {
 fn integer_unary(operator: UnaryOp, x: i128) -> i128 {
     use UnaryOp::*;
     match operator {
-        Identity | Conjugate | Ceil | Floor | Round => x,
+        Identity | Conjugate | Ceil | Floor | Round | Trunc | Real => x,
+        Sign => x.signum(),
         Negate => -x,
         Abs => x.abs(),
         Relu => x.max(0),
@@ -79,8 +81,8 @@ fn integer_binary(operator: BinaryOp, x: i128, y: i128, dtype: DType) -> i128 {
         Add | Or => x + y,
         Sub => x - y,
         Mul | And => x.wrapping_mul(y),
-        Min => x.min(y),
-        Max => x.max(y),
+        Min | Fmin => x.min(y),
+        Max | Fmax => x.max(y),
         BitAnd => x & y,
         BitOr => x | y,
         BitXor => x ^ y,
@@ -88,7 +90,9 @@ fn integer_binary(operator: BinaryOp, x: i128, y: i128, dtype: DType) -> i128 {
         ShiftLeft => 0,
         ShiftRight if is_count => x.div_euclid(2i128.pow(y as u32)),
         ShiftRight => -i128::from(x < 0),
-        FloorDiv if y == 0 => 0,
+        FloorDiv | Remainder | Fmod if y == 0 => 0,
+        Remainder => (x % y + y) % y,
+        Fmod => x % y,
         FloorDiv => (x * y.signum()).div_euclid(y.abs()),
         Pow if y < 0 && x.abs() != 1 => 0,
         Pow => (0..64).rev().fold(1i128, |power, bit| {
@@ -101,7 +105,11 @@ fn integer_binary(operator: BinaryOp, x: i128, y: i128, dtype: DType) -> i128 {
 fn real_unary(operator: UnaryOp, x: f64) -> f64 {
     use UnaryOp::*;
     match operator {
-        Identity | Conjugate => x,
+        Identity | Conjugate | Real => x,
+        Sign if x == 0.0 => 0.0,
+        Sign => x.signum(),
+        Trunc => x.trunc(),
+        Exp2 => libm::exp2(x),
         Negate => -x,
         Abs => x.abs(),
         Sqrt => x.sqrt(),
@@ -164,9 +172,19 @@ fn real_binary(operator: BinaryOp, x: f64, y: f64) -> f64 {
         Mul => x * y,
         Div => x / y,
         Pow => libm::pow(x, y),
+        Hypot => libm::hypot(x, y),
+        Atan2 => libm::atan2(x, y),
+        CopySign => x.copysign(y),
+        Fmin | Fmax if x.is_nan() => y,
+        Fmin | Fmax if y.is_nan() => x,
         _ if x.is_nan() || y.is_nan() => f64::NAN,
-        Min => x.min(y),
-        Max => x.max(y),
+        Min | Fmin => std::cmp::min_by(x, y, f64::total_cmp),
+        Max | Fmax => std::cmp::max_by(x, y, f64::total_cmp),
+        Fmod => libm::fmod(x, y),
+        Remainder => match libm::fmod(x, y) {
+            rest if rest * y.signum() < 0.0 => rest + y,
+            rest => rest.copysign(y),
+        },
         LogAddExp if x == y => x + std::f64::consts::LN_2,
         LogAddExp => x.max(y) + libm::log1p(libm::exp(-(x - y).abs())),
         FloorDiv if y == 0.0 => x / y,
@@ -201,6 +219,32 @@ fn complex_unary(operator: UnaryOp, z: Complex64) -> Complex64 {
         Sinh => z.sinh(),
         Cosh => z.cosh(),
         Tanh => z.sinh().fdiv(z.cosh()),
+        Real => z.re.into(),
+        Imag => z.im.into(),
+        Round => Complex64::new(z.re.round_ties_even(), z.im.round_ties_even()),
+        Sign if z == Complex64::ZERO => z,
+        Sign => Complex64::from_polar(1.0, z.arg()),
+        Exp2 => (z * std::f64::consts::LN_2).exp(),
+        Log2 => z.ln() / std::f64::consts::LN_2,
+        Log10 => z.ln() / std::f64::consts::LN_10,
+        // The textbook logarithms, each in the half plane where its sum does not cancel.
+        Asinh | Atanh if z.re.is_sign_negative() => -complex_unary(operator, -z),
+        Asinh => (z + Complex64::new((1.0 - z.im) * (1.0 + z.im) + z.re * z.re, 2.0 * z.re * z.im)
+            .sqrt())
+        .ln(),
+        Atanh => {
+            (Complex64::new(1.0 + z.re, z.im).ln() - Complex64::new(1.0 - z.re, -z.im).ln()) / 2.0
+        }
+        Asin | Atan => {
+            let twin = if operator == Asin { Asinh } else { Atanh };
+            let turned = complex_unary(twin, Complex64::new(-z.im, z.re));
+            Complex64::new(turned.im, -turned.re)
+        }
+        Acosh => (z + (z + 1.0).sqrt() * (z - 1.0).sqrt()).ln(),
+        Acos => {
+            let twin = complex_unary(Acosh, z);
+            Complex64::new(twin.im.abs(), -twin.re.copysign(z.im))
+        }
         other => panic!("{other:?} is not defined for complex numbers"),
     }
 }

@@ -16,6 +16,7 @@ mod reverse;
 mod sparse;
 mod suite;
 mod tuning;
+mod vocabulary;
 
 use cutensor::{Device, Engine, PlanOptions};
 use cutensor_tests::{Array, Case};

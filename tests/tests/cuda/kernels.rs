@@ -154,3 +154,26 @@ mod nvrtc {
         });
     }
 }
+
+#[test]
+fn the_width_of_a_norm_is_no_part_of_its_kernel() {
+    use cutensor::{DType, TensorDescriptor};
+    use cutensor_graph::{CompileOptions, Graph};
+
+    for dtype in [DType::F32, DType::BF16] {
+        let source = |width: usize, epsilon: f64| {
+            let mut graph = Graph::new();
+            graph.input("x", &TensorDescriptor::contiguous(&[64, width], dtype).unwrap()).unwrap();
+            graph.input("weight", &TensorDescriptor::contiguous(&[width], dtype).unwrap()).unwrap();
+            graph.rms_norm("y", "x", "weight", epsilon).unwrap();
+            graph.output("y").unwrap();
+            let explanation = graph.explain_for_cuda(&CompileOptions::new()).unwrap();
+            String::from_iter(explanation.steps().iter().map(|step| step.source().unwrap()))
+        };
+        assert_eq!(source(1000, 1e-5), source(1008, 1e-6));
+        // What is left is the choice of threads and packs.
+        let sources =
+            std::collections::HashSet::<_>::from_iter((1..=600).map(|step| source(7 * step, 1e-5)));
+        assert!(sources.len() <= 30, "{}", sources.len());
+    }
+}

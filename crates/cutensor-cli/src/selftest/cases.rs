@@ -276,8 +276,7 @@ fn operators(dtype: DType, engine: Engine) -> Result<Vec<Case>> {
     }
     let unaries =
         unaries.filter(|unary| unary.supports(dtype)).map(|unary| permutation(unary, dtype));
-    let binaries =
-        binaries.filter(|operator| operator.supports(dtype) && !operator.is_comparison());
+    let binaries = binaries.filter(|operator| operator.supports(dtype) && operator.keeps_type());
     unaries.chain(binaries.map(|operator| binary(operator, dtype))).collect()
 }
 

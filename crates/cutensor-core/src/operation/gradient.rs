@@ -138,7 +138,7 @@ impl OperationDescriptor {
             let unary = match factor.unary() {
                 unary if !is_complex || adjoint == UnaryOp::Conjugate => unary,
                 unary @ (UnaryOp::Identity | UnaryOp::Negate) if is_real => unary,
-                UnaryOp::Abs => UnaryOp::Abs,
+                unary @ (UnaryOp::Abs | UnaryOp::Real | UnaryOp::Imag) => unary,
                 UnaryOp::Identity => UnaryOp::Conjugate,
                 UnaryOp::Conjugate => UnaryOp::Identity,
                 unary => return Err(Obstacle::TwoOperators { input: other, unary }),

@@ -72,7 +72,7 @@ pub(super) fn arithmetic_type(
     }
     for binary in binaries {
         let operator = binary.name();
-        if binary.is_comparison() {
+        if !binary.keeps_type() {
             return Err(Invalid::Comparison { operator }.into());
         }
         if !binary.supports(dtype) {
@@ -102,6 +102,8 @@ fn integer_type(
     // `u64` has met a signed type. Wrapping sums and products have the same bits in either.
     let ignores_sign =
         binaries.iter().all(|f| matches!(f, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul))
-            && inputs.iter().all(|input| !matches!(input.unary(), UnaryOp::Abs | UnaryOp::Relu));
+            && inputs.iter().all(|input| {
+                !matches!(input.unary(), UnaryOp::Abs | UnaryOp::Relu | UnaryOp::Sign)
+            });
     if ignores_sign && is_exact_output { Ok(DType::I64) } else { Err(Invalid::MixedSigns.into()) }
 }

@@ -60,9 +60,7 @@ impl Conversion {
         conversion.cast(isa, from, through)?;
         if !returns_operand(operator, through) {
             conversion.steps.push(unary(isa, operator, through)?);
-            if operator == UnaryOp::Abs {
-                conversion.cast(isa, through.real(), through)?;
-            }
+            conversion.cast(isa, operator.result_type(through), through)?;
         }
         conversion.cast(isa, through, to)?;
         Some(conversion)

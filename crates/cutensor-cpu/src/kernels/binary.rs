@@ -3,105 +3,140 @@
 use cutensor_core::{BinaryOp, DType};
 use num_complex::Complex;
 
+use super::division::division;
 use super::unary::{narrow, widen};
-use super::{Kernel, map_mostly};
+use super::{Kernel, map_elements};
 use crate::Isa;
-use crate::math::{complex, scalar, vector};
+use crate::math::vector::division::Part;
+use crate::math::vector::{self, Real, greatest, has_multiply_add, inverse, least, power};
+use crate::math::{complex, scalar};
 
 /// The kernel for `operator` on `dtype`. `Greater` and `GreaterEqual` have none: swap the operands.
 pub fn binary(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
     match (operator, dtype) {
-        _ if dtype.is_float() => float(isa, operator, dtype),
         _ if dtype.is_complex() => complex(isa, operator, dtype),
-        (BinaryOp::Add | BinaryOp::Or, DType::Bool) => integer(isa, BinaryOp::Max, dtype),
-        (BinaryOp::Mul | BinaryOp::And, DType::Bool) => integer(isa, BinaryOp::Min, dtype),
+        (BinaryOp::FloorDiv, _) => division(isa, Part::Quotient, dtype),
+        (BinaryOp::Remainder, _) => division(isa, Part::Remainder, dtype),
+        (BinaryOp::Fmod, _) => division(isa, Part::Fmod, dtype),
+        _ if dtype.is_float() => float(isa, operator, dtype),
+        (BinaryOp::Add | BinaryOp::Or, DType::Bool) => integer(isa, BinaryOp::BitOr, dtype),
+        (BinaryOp::Mul | BinaryOp::And, DType::Bool) => integer(isa, BinaryOp::BitAnd, dtype),
         _ => integer(isa, operator, dtype),
     }
 }
 
-/// The lesser, or NaN if either is.
-#[inline(always)]
-pub(super) fn least<T: PartialOrd>(x: T, y: T) -> T {
-    if (x < y) | x.partial_cmp(&x).is_none() { x } else { y }
-}
-
-/// The greater, or NaN if either is.
-#[inline(always)]
-pub(super) fn greatest<T: PartialOrd>(x: T, y: T) -> T {
-    if (x > y) | x.partial_cmp(&x).is_none() { x } else { y }
-}
-
 fn integer(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
+    use BinaryOp::*;
     macro_rules! wrapping {
         (|$x:ident, $y:ident| $result:expr) => {
             with_type!(dtype.size(), T in words, lanewise!(isa, |$x: T, $y: T| $result))
         };
     }
+    /// One kernel for both signs and for two operators. With the bits `$flip` flipped, operands compare as
+    /// unsigned ones; in reverse if `$is_second`.
     macro_rules! ordered {
-        (|$x:ident, $y:ident| $result:expr) => {
-            with_type!(dtype, T in integers, lanewise!(isa, |$x: T, $y: T| $result))
-        };
+        ($is_second:ident = $choice:expr, $flip:ident, |$x:ident, $y:ident| $result:expr) => {{
+            let choice = 2 * u8::from($choice) + u8::from(dtype.is_signed_integer());
+            with_type!(dtype.size(), T in words, shared!(isa, variant @ [0 1 2 3] = choice, |block| {
+                let $is_second = variant >= 2;
+                let top = T::from(variant % 2 == 1) << (T::BITS - 1);
+                let $flip = if $is_second { !top } else { top };
+                lanes!(block, |$x: T, $y: T| $result)
+            }))
+        }};
     }
     Some(match operator {
-        BinaryOp::Add => wrapping!(|x, y| x.wrapping_add(y)),
-        BinaryOp::Sub => wrapping!(|x, y| x.wrapping_sub(y)),
-        BinaryOp::Mul => wrapping!(|x, y| x.wrapping_mul(y)),
-        BinaryOp::Equal => wrapping!(|x, y| u8::from(x == y)),
-        BinaryOp::NotEqual => wrapping!(|x, y| u8::from(x != y)),
-        BinaryOp::BitAnd => wrapping!(|x, y| x & y),
-        BinaryOp::BitOr => wrapping!(|x, y| x | y),
-        BinaryOp::BitXor => wrapping!(|x, y| x ^ y),
-        BinaryOp::ShiftLeft => wrapping!(|x, y| x.unbounded_shl(y.min(T::BITS as T) as _)),
-        BinaryOp::ShiftRight => ordered!(|x, y| {
-            x.unbounded_shr(if (0..T::BITS as T).contains(&y) { y as u32 } else { T::BITS })
+        Add => wrapping!(|x, y| x.wrapping_add(y)),
+        Sub => wrapping!(|x, y| x.wrapping_sub(y)),
+        Mul => wrapping!(|x, y| x.wrapping_mul(y)),
+        Equal | NotEqual => with_type!(dtype.size(), T in words, {
+            shared!(isa, negation @ [0 1] = u8::from(operator == NotEqual), |block| {
+                lanes!(block, |x: T, y: T| u8::from(x == y) ^ negation as u8)
+            })
         }),
-        BinaryOp::Min => ordered!(|x, y| x.min(y)),
-        BinaryOp::Max => ordered!(|x, y| x.max(y)),
-        BinaryOp::Less => ordered!(|x, y| u8::from(x < y)),
-        BinaryOp::LessEqual => ordered!(|x, y| u8::from(x <= y)),
-        BinaryOp::Pow => with_type!(dtype, T in integers, {
+        BitAnd | BitOr | BitXor => with_type!(dtype.size(), T in words, {
+            shared!(isa, variant @ [0 1 2] = u8::from(operator != BitAnd) + u8::from(operator == BitXor), |block| {
+                // Which of the bits that are set in both, and in just one, are kept.
+                let (both, one) = [(T::MAX, 0), (T::MAX, T::MAX), (0, T::MAX)][variant];
+                lanes!(block, |x: T, y: T| x & y & both | (x ^ y) & one)
+            })
+        }),
+        ShiftLeft => wrapping!(|x, y| x.unbounded_shl(y.min(T::BITS as T) as _)),
+        ShiftRight => with_type!(dtype.size(), T in words, {
+            shared!(isa, sign @ [0 1] = u8::from(dtype.is_signed_integer()), |block| {
+                lanes!(block, |x: T, y: T| {
+                    // Complementing a negative number before and after brings ones in.
+                    let fill = (x >> (T::BITS - 1) & sign as T).wrapping_neg();
+                    (x ^ fill).unbounded_shr(y.min(T::BITS as T) as _) ^ fill
+                })
+            })
+        }),
+        Min | Max | Fmin | Fmax => {
+            ordered!(_is_max = matches!(operator, Max | Fmax), flip, |x, y| {
+                (x ^ flip).min(y ^ flip) ^ flip
+            })
+        }
+        Less | LessEqual => ordered!(or_equal = operator == LessEqual, flip, |x, y| {
+            u8::from((x ^ flip < y ^ flip) != or_equal)
+        }),
+        Pow => with_type!(dtype, T in integers, {
             elementwise!(|x: T, y: T| scalar::wrapping_power(x.into(), y.into()) as T)
-        }),
-        BinaryOp::FloorDiv if dtype.is_signed_integer() => with_type!(dtype, T in signed, {
-            elementwise!(|x: T, y: T| scalar::floor_divide_signed(x as _, y as _) as T)
-        }),
-        BinaryOp::FloorDiv => with_type!(dtype.size(), T in words, {
-            elementwise!(|x: T, y: T| x.checked_div(y).unwrap_or(0))
         }),
         _ => return None,
     })
 }
 
 fn float(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
+    use BinaryOp::*;
     macro_rules! vectors {
         (|$x:ident, $y:ident| $result:expr) => {
             with_type!(dtype, T in floats, lanewise!(isa, |$x: T, $y: T| $result))
         };
     }
+    macro_rules! vectors_or {
+        (|$x:ident, $y:ident| $result:expr, $library:path) => {
+            with_type!(dtype, T in floats, kernel!(isa, |block| {
+                lanes_or!(block, |$x: T, $y: T| $result, |x: T, y: T| T::of($library(x.widened(), y.widened())))
+            }))
+        };
+    }
     Some(match operator {
-        BinaryOp::Add => vectors!(|x, y| x + y),
-        BinaryOp::Sub => vectors!(|x, y| x - y),
-        BinaryOp::Mul => vectors!(|x, y| x * y),
-        BinaryOp::Div => vectors!(|x, y| x / y),
-        BinaryOp::Min => vectors!(|x, y| least(x, y)),
-        BinaryOp::Max => vectors!(|x, y| greatest(x, y)),
-        BinaryOp::Equal => vectors!(|x, y| u8::from(x == y)),
-        BinaryOp::NotEqual => vectors!(|x, y| u8::from(x != y)),
-        BinaryOp::Less => vectors!(|x, y| u8::from(x < y)),
-        BinaryOp::LessEqual => vectors!(|x, y| u8::from(x <= y)),
-        BinaryOp::LogAddExp => vectors!(|x, y| vector::log_add_exp::<T, BYTES>(x, y)),
-        BinaryOp::Pow if dtype == DType::F32 => kernel!(isa, |block| map_mostly(
-            block,
-            |x: f32, y: f32| x.is_finite() & (y.abs() < 4e6) & (y != 0.0),
-            #[inline(always)]
-            |x: f32, y: f32| -> f32 { vector::pow_single::<BYTES>(x, y) },
-            f32::powf,
-        )),
-        BinaryOp::Pow => elementwise!(|x: f64, y: f64| x.powf(y)),
-        BinaryOp::FloorDiv if dtype == DType::F32 => {
-            elementwise!(|x: f32, y: f32| scalar::floor_divide_single(x, y))
-        }
-        BinaryOp::FloorDiv => elementwise!(|x: f64, y: f64| scalar::floor_divide_double(x, y)),
+        Add => vectors!(|x, y| x + y),
+        Sub => vectors!(|x, y| x - y),
+        Mul => vectors!(|x, y| x * y),
+        Div => vectors!(|x, y| x / y),
+        Min => vectors!(|x, y| least(x, y)),
+        Max => vectors!(|x, y| greatest(x, y)),
+        Fmin | Fmax => with_type!(dtype, T in floats, {
+            shared!(isa, variant @ [0 1] = u8::from(operator == Fmax), |block| {
+                let flip = [0.0, -0.0].map(T::to_bits)[variant];
+                let flipped = |x: T| T::from_bits(x.to_bits() ^ flip);
+                lanes!(block, |x: T, y: T| {
+                    let x = if x.is_nan() { y } else { x };
+                    flipped(least(flipped(x), flipped(if y.is_nan() { x } else { y })))
+                })
+            })
+        }),
+        Equal | NotEqual => with_type!(dtype, T in floats, {
+            shared!(isa, negation @ [0 1] = u8::from(operator == NotEqual), |block| {
+                lanes!(block, |x: T, y: T| u8::from(x == y) ^ negation as u8)
+            })
+        }),
+        Less => vectors!(|x, y| u8::from(x < y)),
+        LessEqual => vectors!(|x, y| u8::from(x <= y)),
+        CopySign => vectors!(|x, y| x.copysign(y)),
+        Complex => vectors!(|x, y| [x, y]),
+        LogAddExp => vectors!(|x, y| vector::log_add_exp::<T, BYTES>(x, y)),
+        Hypot => vectors_or!(|x, y| vector::complex::hypot::<T, BYTES>(x, y), f64::hypot),
+        Atan2 => vectors_or!(|y, x| inverse::atan2::<T, BYTES>(y, x), f64::atan2),
+        Pow if dtype == DType::F32 => kernel!(isa, |block| {
+            lanes_or!(block, |x: f32, y: f32| power::pow_single::<BYTES>(x, y), f32::powf)
+        }),
+        Pow => kernel!(isa, |block| if const { has_multiply_add(BYTES) } {
+            lanes_or!(block, |x: f64, y: f64| power::pow_double::<BYTES>(x, y), f64::powf)
+        } else {
+            map_elements(block, f64::powf)
+        }),
         _ => return None,
     })
 }
@@ -125,9 +160,13 @@ fn complex(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
         BinaryOp::Add => vectors!(|x, y| x + y),
         BinaryOp::Sub => vectors!(|x, y| x - y),
         BinaryOp::Mul => vectors!(|x, y| x * y),
-        BinaryOp::Equal => singly!(|x, y| u8::from(x == y)),
-        BinaryOp::NotEqual => singly!(|x, y| u8::from(x != y)),
-        BinaryOp::Div => singly!(|x, y| narrow::<T>(complex::divide(widen(x), widen(y)))),
+        BinaryOp::Equal => singly!(|x, y| u8::from((x.re == y.re) & (x.im == y.im))),
+        BinaryOp::NotEqual => singly!(|x, y| u8::from((x.re != y.re) | (x.im != y.im))),
+        BinaryOp::Div => with_type!(dtype.real(), T in floats, kernel!(isa, |block| lanes_or!(
+            block,
+            |x: Complex<T>, y: Complex<T>| narrow::<T>(vector::complex::divide(widen(x), widen(y))),
+            |x, y| narrow::<T>(complex::divide(widen(x), widen(y)))
+        ))),
         BinaryOp::Pow => singly!(|x, y| narrow::<T>(complex::pow(widen(x), widen(y)))),
         _ => return None,
     })

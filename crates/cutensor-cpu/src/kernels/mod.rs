@@ -18,20 +18,61 @@ macro_rules! kernel {
     }};
 }
 
+/// One of several [`Kernel`]s that share a body, in which `$variant` is the `$choice`. Kernels are
+/// most of the library's build time, so those that differ by a constant are compiled once.
+macro_rules! shared {
+    ($isa:expr, $variant:ident @ [$($known:literal)*] = $choice:expr, |$block:ident| $body:expr) => {{
+        struct Local;
+        impl $crate::kernels::SharedBody for Local {
+            #[inline(always)]
+            unsafe fn run<const BYTES: usize>($block: &$crate::kernels::Block, $variant: usize) {
+                // SAFETY: a body only touches the block, which its caller vouches for.
+                unsafe { $body }
+            }
+        }
+        match $choice {
+            $($known => $crate::kernels::dispatch_shared::<Local, $known>($isa),)*
+            _ => return None,
+        }
+    }};
+}
+
+/// In the body of a kernel, evaluates a branch-free expression of up to three sources in vectors.
+macro_rules! lanes {
+    ($block:expr, |$x:ident: $X:ty| $result:expr) => {
+        lanes!($block, |$x: $X, _second: (), _third: ()| $result)
+    };
+    ($block:expr, |$x:ident: $X:ty, $y:ident: $Y:ty| $result:expr) => {
+        lanes!($block, |$x: $X, $y: $Y, _third: ()| $result)
+    };
+    ($block:expr, |$x:ident: $X:ty, $y:ident: $Y:ty, $z:ident: $Z:ty| $result:expr) => {
+        $crate::kernels::map_lanes(
+            $block,
+            #[inline(always)]
+            |$x: $X, $y: $Y, $z: $Z| $result,
+        )
+    };
+}
+
+/// The same, after which `$slow` redoes the elements for which the expression gave NaN.
+macro_rules! lanes_or {
+    ($block:expr, |$x:ident: $X:ty| $result:expr, $slow:expr) => {
+        lanes_or!($block, |$x: $X, _second: ()| $result, |x, ()| $slow(x))
+    };
+    ($block:expr, |$x:ident: $X:ty, $y:ident: $Y:ty| $result:expr, $slow:expr) => {
+        $crate::kernels::map_mostly(
+            $block,
+            #[inline(always)]
+            |$x: $X, $y: $Y| $result,
+            &$slow,
+        )
+    };
+}
+
 /// A [`Kernel`] that evaluates a branch-free expression of up to three sources in vectors.
 macro_rules! lanewise {
-    ($isa:expr, |$x:ident: $X:ty| $result:expr) => {
-        lanewise!($isa, |$x: $X, _second: (), _third: ()| $result)
-    };
-    ($isa:expr, |$x:ident: $X:ty, $y:ident: $Y:ty| $result:expr) => {
-        lanewise!($isa, |$x: $X, $y: $Y, _third: ()| $result)
-    };
-    ($isa:expr, |$x:ident: $X:ty, $y:ident: $Y:ty, $z:ident: $Z:ty| $result:expr) => {
-        kernel!($isa, |block| $crate::kernels::map_lanes(
-            block,
-            #[inline(always)]
-            |$x: $X, $y: $Y, $z: $Z| $result
-        ))
+    ($isa:expr, |$($x:ident: $X:ty),*| $result:expr) => {
+        kernel!($isa, |block| lanes!(block, |$($x: $X),*| $result))
     };
 }
 
@@ -86,11 +127,17 @@ macro_rules! with_type {
 pub mod binary;
 pub mod cast;
 pub mod copy;
+mod division;
 pub mod fold;
 pub mod transpose;
 pub mod unary;
 
+use std::cell::Cell;
+
+use num_complex::Complex;
+
 use crate::Isa;
+use crate::math::vector::Real;
 use crate::simd::{CACHE_LINE, from_lanes, keep_rolled, prefetch};
 
 /// The elements that a kernel handles at once.
@@ -229,6 +276,37 @@ fn dispatch<B: Body>(isa: Isa) -> Kernel {
     }
 }
 
+trait SharedBody {
+    /// # Safety
+    ///
+    /// As for [`Body::run`].
+    unsafe fn run<const BYTES: usize>(block: &Block, variant: usize);
+}
+
+fn dispatch_shared<B: SharedBody, const VARIANT: usize>(isa: Isa) -> Kernel {
+    macro_rules! compiled {
+        ($set:ident, $bytes:literal) => {{
+            compiled_for!(
+                $set,
+                #[inline(never)]
+                unsafe fn run<B: SharedBody>(block: &Block, variant: usize) {
+                    // SAFETY: the caller vouches for the block.
+                    unsafe { B::run::<$bytes>(block, variant) }
+                }
+            );
+            // SAFETY: this is a `Kernel`, whose caller vouches for the block and the processor.
+            |block| unsafe { run::<B>(block, VARIANT) }
+        }};
+    }
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => compiled!(Avx512, 64),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => compiled!(Avx2, 32),
+        _ => compiled!(Baseline, 16),
+    }
+}
+
 /// Calls `visit` with the start of each group of `size` that covers `width`.
 #[inline(always)]
 fn for_each_group(width: usize, size: usize, mut visit: impl FnMut(usize)) {
@@ -289,45 +367,77 @@ unsafe fn map_lanes<X: Copy, Y: Copy, Z: Copy, R: Copy>(block: &Block, map: impl
     }
 }
 
-/// Maps with `fast` in vectors, then redoes with `slow` the lanes that are not `is_ordinary`.
+/// A result that says by NaN that it has yet to be computed.
+trait Provisional: Copy {
+    fn is_open(self) -> bool;
+}
+
+impl<T: Real> Provisional for T {
+    #[inline(always)]
+    fn is_open(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
+}
+
+impl<T: Real> Provisional for Complex<T> {
+    #[inline(always)]
+    fn is_open(self) -> bool {
+        self.re.is_open()
+    }
+}
+
+/// Maps with `fast` in vectors, then redoes with `slow` the elements for which that gave NaN.
 ///
 /// # Safety
 ///
 /// As for a [`Kernel`].
 #[inline(always)]
-unsafe fn map_mostly<X: Copy, Y: Copy>(
+unsafe fn map_mostly<X: Copy, Y: Copy, R: Provisional>(
     block: &Block,
-    is_ordinary: impl Fn(X, Y) -> bool + Copy,
-    fast: impl Fn(X, Y) -> X,
-    slow: fn(X, Y) -> X,
+    fast: impl Fn(X, Y) -> R,
+    slow: &dyn Fn(X, Y) -> R,
 ) {
-    let Block { target, sources: [x, y, _], width, lines } = *block;
-    // SAFETY: as the caller promises; the target is no source, so the sources are intact.
+    let any_is_open = Cell::new(false);
+    // SAFETY: as the caller promises.
     unsafe {
-        map_lanes(
+        map_groups(
             block,
             #[inline(always)]
-            |x, y, (): ()| fast(x, y),
+            |x, y, _: [(); LANES]| {
+                let results: [R; LANES] = from_lanes(
+                    #[inline(always)]
+                    |lane| fast(x[lane], y[lane]),
+                );
+                let (mut lane, mut is_open) = (0, false);
+                while lane < LANES {
+                    is_open |= results[lane].is_open();
+                    lane += 1;
+                }
+                any_is_open.set(any_is_open.get() | is_open);
+                results
+            },
         );
-        for line in 0..lines {
-            for_each_group(
-                width,
-                LANES,
-                #[inline(always)]
-                |at| {
-                    let (xs, ys) = (x.read::<X, LANES>(line, at), y.read::<Y, LANES>(line, at));
-                    if (0..LANES).fold(true, |all, lane| all & is_ordinary(xs[lane], ys[lane])) {
-                        return;
-                    }
-                    for position in at..at + LANES {
-                        let ([x], [y]) = (x.read(line, position), y.read(line, position));
-                        if !is_ordinary(x, y) {
-                            target.write(line, position, [slow(x, y)]);
-                        }
-                        keep_rolled();
-                    }
-                },
-            );
+        if any_is_open.get() {
+            redo(block, slow);
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for a [`Kernel`], whose target has been written. It is no source, so the sources are intact.
+#[inline(never)]
+unsafe fn redo<X, Y, R: Provisional>(block: &Block, slow: &dyn Fn(X, Y) -> R) {
+    let Block { target, sources: [x, y, _], width, lines } = *block;
+    for line in 0..lines {
+        for position in 0..width {
+            // SAFETY: the element is within the block.
+            unsafe {
+                if target.line(line).cast::<R>().add(position).read_unaligned().is_open() {
+                    let ([x], [y]) = (x.read(line, position), y.read(line, position));
+                    target.write(line, position, [slow(x, y)]);
+                }
+            }
         }
     }
 }

@@ -3,9 +3,12 @@
 use cutensor_core::{DType, UnaryOp};
 use num_complex::{Complex, Complex64};
 
-use super::{Kernel, map_mostly};
+use super::{Block, Kernel, map_elements};
 use crate::Isa;
-use crate::math::vector::{self, HYPERBOLIC_LIMIT, Real, TRIGONOMETRIC_LIMIT};
+use crate::math::vector::power::{self, Base};
+use crate::math::vector::{
+    self, HYPERBOLIC_LIMIT, Real as Float, TRIGONOMETRIC_LIMIT, erf, inverse, unless,
+};
 use crate::math::{complex, scalar};
 
 /// The kernel for `operator`, unless it is undefined for `dtype` or returns its operand.
@@ -19,133 +22,181 @@ pub fn unary(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
                 with_type!(dtype.size(), T in words, lanewise!(isa, |x: T| x.wrapping_neg()))
             }
             UnaryOp::Abs => with_type!(dtype, T in signed, lanewise!(isa, |x: T| x.wrapping_abs())),
-            UnaryOp::Relu => with_type!(dtype, T in signed, lanewise!(isa, |x: T| x.max(0))),
+            UnaryOp::Relu | UnaryOp::Sign => clamp(isa, operator, dtype)?,
             _ => return None,
         }),
     }
 }
 
+/// `Relu` and `Sign` both keep an integer within bounds.
+fn clamp(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
+    let choice =
+        if operator == UnaryOp::Relu { 0 } else { 1 + u8::from(dtype.is_signed_integer()) };
+    Some(with_type!(dtype.size(), T in {1 => i8, 2 => i16, 4 => i32, 8 => i64}, {
+        shared!(isa, variant @ [0 1 2] = choice, |block| {
+            // With the top bit flipped, unsigned numbers are in the order of signed ones.
+            let (flip, low, high) = [(0, 0, T::MAX), (T::MIN, T::MIN, T::MIN + 1), (0, -1, 1)][variant];
+            lanes!(block, |x: T| (x ^ flip).max(low).min(high) ^ flip)
+        })
+    }))
+}
+
 fn float(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
+    use UnaryOp::*;
     macro_rules! vectors {
         (|$x:ident| $result:expr) => {
             with_type!(dtype, T in floats, lanewise!(isa, |$x: T| $result))
         };
     }
-    macro_rules! library {
-        ($function:path) => {
-            with_type!(dtype, T in floats, elementwise!(|x: T| T::of($function(x.widened()))))
+    /// Two operators with one kernel, in which `$is_second` says which is meant.
+    macro_rules! twins {
+        ($is_second:ident = $second:ident, |$x:ident| $result:expr) => {
+            with_type!(dtype, T in floats, {
+                shared!(isa, variant @ [0 1] = u8::from(operator == $second), |block| {
+                    let $is_second = variant == 1;
+                    lanes!(block, |$x: T| $result)
+                })
+            })
         };
     }
     macro_rules! vectors_within {
-        ($T:ty, $limit:expr, |$x:ident| $result:expr, $library:path) => {
-            kernel!(isa, |block| map_mostly(
-                block,
-                |x: $T, ()| x.abs() <= <$T>::of($limit),
-                #[inline(always)]
-                |$x, ()| $result,
-                |x, ()| <$T>::of($library(x.widened())),
-            ))
-        };
         ($limit:expr, |$x:ident| $result:expr, $library:path) => {
-            with_type!(dtype, T in floats, vectors_within!(T, $limit, |$x| $result, $library))
+            with_type!(dtype, T in floats, kernel!(isa, |block| lanes_or!(
+                block,
+                |$x: T| unless($x.abs() > T::of($limit), $result),
+                |x: T| T::of($library(x.widened()))
+            )))
         };
     }
     Some(match operator {
-        UnaryOp::Negate => vectors!(|x| -x),
-        UnaryOp::Abs => vectors!(|x| x.abs()),
-        UnaryOp::Sqrt => vectors!(|x| x.sqrt()),
-        UnaryOp::Rsqrt => vectors!(|x| 1.0 / x.sqrt()),
-        UnaryOp::Reciprocal => vectors!(|x| 1.0 / x),
-        UnaryOp::Ceil => vectors!(|x| x.ceil()),
-        UnaryOp::Floor => vectors!(|x| x.floor()),
-        UnaryOp::Round => vectors!(|x| x.round_ties_even()),
-        UnaryOp::Relu => vectors!(|x| if x < 0.0 { 0.0 } else { x }),
-        UnaryOp::SoftSign => vectors!(|x| x / (1.0 + x.abs())),
-        UnaryOp::Exp => vectors!(|x| vector::exp::<T, BYTES>(x)),
-        UnaryOp::Expm1 => vectors!(|x| vector::expm1::<T, BYTES>(x)),
-        UnaryOp::Log => vectors!(|x| vector::log::<T, BYTES>(x)),
-        UnaryOp::Log1p => vectors!(|x| vector::log1p::<T, BYTES>(x)),
-        UnaryOp::Tanh => vectors!(|x| vector::tanh::<T, BYTES>(x)),
-        UnaryOp::Sigmoid => vectors!(|x| vector::sigmoid::<T, BYTES>(x)),
-        UnaryOp::Swish => vectors!(|x| vector::swish::<T, BYTES>(x)),
-        UnaryOp::Mish => vectors!(|x| vector::mish::<T, BYTES>(x)),
-        UnaryOp::SoftPlus => vectors!(|x| vector::softplus::<T, BYTES>(x)),
-        UnaryOp::Sin => {
-            vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::sin_cos::<T, BYTES>(x).0, f64::sin)
+        Negate => vectors!(|x| -x),
+        Abs => vectors!(|x| x.abs()),
+        Sign => vectors!(|x| if x.abs() > 0.0 { T::copysign(1.0, x) } else { x.abs() }),
+        Sqrt => vectors!(|x| x.sqrt()),
+        Rsqrt => vectors!(|x| 1.0 / x.sqrt()),
+        Reciprocal => vectors!(|x| 1.0 / x),
+        Ceil => vectors!(|x| x.ceil()),
+        Floor => vectors!(|x| x.floor()),
+        Trunc => vectors!(|x| x.trunc()),
+        Round => vectors!(|x| x.round_ties_even()),
+        Relu => vectors!(|x| if x < 0.0 { 0.0 } else { x }),
+        SoftSign => vectors!(|x| x / (1.0 + x.abs())),
+        Exp => vectors!(|x| vector::exp::<T, BYTES>(x)),
+        Exp2 => vectors!(|x| power::exp2::<T, BYTES>(x)),
+        Expm1 => vectors!(|x| vector::expm1::<T, BYTES>(x)),
+        Log => vectors!(|x| vector::log::<T, BYTES>(x)),
+        Log1p => vectors!(|x| vector::log1p::<T, BYTES>(x)),
+        Log2 | Log10 => twins!(is_ten = Log10, |x| {
+            power::log_to::<T, BYTES>(if is_ten { Base::ten() } else { Base::two() }, x)
+        }),
+        Tanh => vectors!(|x| vector::tanh::<T, BYTES>(x)),
+        Sigmoid => vectors!(|x| vector::sigmoid::<T, BYTES>(x)),
+        Swish => vectors!(|x| vector::swish::<T, BYTES>(x)),
+        Mish => vectors!(|x| vector::mish::<T, BYTES>(x)),
+        SoftPlus => vectors!(|x| vector::softplus::<T, BYTES>(x)),
+        Sin => vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::sin_cos::<T, BYTES>(x).0, f64::sin),
+        Cos => vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::sin_cos::<T, BYTES>(x).1, f64::cos),
+        Tan => vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::tan::<T, BYTES>(x), f64::tan),
+        Sinh => vectors_within!(HYPERBOLIC_LIMIT, |x| vector::sinh::<T, BYTES>(x), libm::sinh),
+        Cosh => vectors_within!(HYPERBOLIC_LIMIT, |x| vector::cosh::<T, BYTES>(x), libm::cosh),
+        Asin | Acos => {
+            twins!(is_cosine = Acos, |x| inverse::asin_or_acos::<T, BYTES>(x, is_cosine))
         }
-        UnaryOp::Cos => {
-            vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::sin_cos::<T, BYTES>(x).1, f64::cos)
+        Atan => vectors!(|x| inverse::atan2::<T, BYTES>(x, 1.0)),
+        Asinh | Acosh => {
+            twins!(is_cosine = Acosh, |x| inverse::asinh_or_acosh::<T, BYTES>(x, is_cosine))
         }
-        UnaryOp::Sinh => {
-            vectors_within!(HYPERBOLIC_LIMIT, |x| vector::sinh::<T, BYTES>(x), libm::sinh)
-        }
-        UnaryOp::Cosh => {
-            vectors_within!(HYPERBOLIC_LIMIT, |x| vector::cosh::<T, BYTES>(x), libm::cosh)
-        }
-        UnaryOp::Tan if dtype == DType::F32 => {
-            vectors_within!(f32, TRIGONOMETRIC_LIMIT, |x| vector::tan_single::<BYTES>(x), f64::tan)
-        }
-        UnaryOp::Erf if dtype == DType::F32 => {
-            lanewise!(isa, |x: f32| vector::erf_single::<BYTES>(x))
-        }
-        UnaryOp::Tan => elementwise!(|x: f64| x.tan()),
-        UnaryOp::Erf => elementwise!(|x: f64| libm::erf(x)),
-        UnaryOp::Log2 => library!(libm::log2),
-        UnaryOp::Log10 => library!(libm::log10),
-        UnaryOp::Asin => library!(libm::asin),
-        UnaryOp::Acos => library!(libm::acos),
-        UnaryOp::Atan => library!(libm::atan),
-        UnaryOp::Asinh => library!(libm::asinh),
-        UnaryOp::Acosh => library!(scalar::acosh),
-        UnaryOp::Atanh => library!(libm::atanh),
-        UnaryOp::ErfInv => library!(scalar::erf_inverse),
+        Atanh => vectors!(|x| inverse::atanh::<T, BYTES>(x)),
+        Erf if dtype == DType::F32 => lanewise!(isa, |x: f32| erf::erf_single::<BYTES>(x)),
+        Erf => lanewise!(isa, |x: f64| erf::erf_double::<BYTES>(x)),
+        ErfInv => with_type!(dtype, T in floats, kernel!(isa, |block| lanes_or!(
+            block,
+            |x: T| erf::erf_inverse::<T, BYTES>(x),
+            |x: T| T::of(scalar::erf_inverse(x.widened()))
+        ))),
         _ => return None,
     })
 }
 
-pub(super) fn widen<T: Real>(z: Complex<T>) -> Complex64 {
+#[inline(always)]
+pub(super) fn widen<T: Float>(z: Complex<T>) -> Complex64 {
     Complex::new(z.re.widened(), z.im.widened())
 }
 
-pub(super) fn narrow<T: Real>(z: Complex64) -> Complex<T> {
+#[inline(always)]
+pub(super) fn narrow<T: Float>(z: Complex64) -> Complex<T> {
     Complex::new(T::of(z.re), T::of(z.im))
 }
 
+/// Applies `function` to one element at a time, in double precision.
+///
+/// # Safety
+///
+/// As for a [`Kernel`].
+#[inline(never)]
+unsafe fn in_doubles<T: Float>(block: &Block, function: fn(Complex64) -> Complex64) {
+    // SAFETY: as the caller promises.
+    unsafe { map_elements(block, |z: Complex<T>, (): ()| narrow::<T>(function(widen(z)))) }
+}
+
 fn complex(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
+    use UnaryOp::*;
+    macro_rules! vectors {
+        (|$z:ident| $result:expr) => {
+            with_type!(dtype.real(), T in floats, lanewise!(isa, |$z: Complex<T>| $result))
+        };
+    }
+    macro_rules! vectors_or {
+        (|$z:ident| $result:expr, $slow:path) => {
+            with_type!(dtype.real(), T in floats, kernel!(isa, |block| {
+                lanes_or!(block, |$z: Complex<T>| $result, |z| narrow::<T>($slow(widen(z))))
+            }))
+        };
+    }
     macro_rules! doubles {
         ($function:path) => {
-            with_type!(dtype.real(), T in floats, {
-                elementwise!(|z: Complex<T>| narrow::<T>($function(widen(z))))
-            })
+            // SAFETY: this is a `Kernel`, whose caller vouches for the block.
+            with_type!(dtype.real(), T in floats, (|block| unsafe { in_doubles::<T>(block, $function) }) as Kernel)
         };
     }
     Some(match operator {
-        UnaryOp::Negate => {
-            with_type!(dtype.real(), T in floats, lanewise!(isa, |z: Complex<T>| -z))
-        }
-        UnaryOp::Conjugate => {
-            with_type!(dtype.real(), T in floats, lanewise!(isa, |z: Complex<T>| z.conj()))
-        }
-        UnaryOp::Abs if dtype == DType::ComplexF32 => lanewise!(isa, |z: Complex<f32>| {
-            let (re, im) = (f64::from(z.re), f64::from(z.im));
-            let is_infinite = z.re.is_infinite() | z.im.is_infinite();
-            if is_infinite { f32::INFINITY } else { (re * re + im * im).sqrt() as f32 }
-        }),
-        UnaryOp::Abs => elementwise!(|z: Complex64| z.norm()),
-        UnaryOp::Sqrt => doubles!(complex::sqrt),
-        UnaryOp::Rsqrt => doubles!(complex::rsqrt),
-        UnaryOp::Reciprocal => doubles!(complex::reciprocal),
-        UnaryOp::Exp => doubles!(complex::exp),
-        UnaryOp::Expm1 => doubles!(complex::expm1),
-        UnaryOp::Log => doubles!(complex::log),
-        UnaryOp::Log1p => doubles!(complex::log1p),
-        UnaryOp::Sigmoid => doubles!(complex::sigmoid),
-        UnaryOp::Sin => doubles!(complex::sin),
-        UnaryOp::Cos => doubles!(complex::cos),
-        UnaryOp::Tan => doubles!(complex::tan),
-        UnaryOp::Sinh => doubles!(complex::sinh),
-        UnaryOp::Cosh => doubles!(complex::cosh),
-        UnaryOp::Tanh => doubles!(complex::tanh),
+        Negate => vectors!(|z| -z),
+        Conjugate => vectors!(|z| z.conj()),
+        Real => vectors!(|z| z.re),
+        Imag => vectors!(|z| z.im),
+        Round => vectors!(|z| Complex::new(z.re.round_ties_even(), z.im.round_ties_even())),
+        Abs => with_type!(dtype.real(), T in floats, kernel!(isa, |block| lanes_or!(
+            block,
+            |z: Complex<T>| vector::complex::hypot::<T, BYTES>(z.re, z.im),
+            |z| T::of(widen(z).norm())
+        ))),
+        Exp => vectors_or!(|z| vector::complex::exp::<T, BYTES>(z), complex::exp),
+        Reciprocal => vectors_or!(
+            |z| narrow::<T>(vector::complex::divide(Complex64::ONE, widen(z))),
+            complex::reciprocal
+        ),
+        Sign => doubles!(complex::sign),
+        Sqrt => doubles!(complex::sqrt),
+        Rsqrt => doubles!(complex::rsqrt),
+        Exp2 => doubles!(complex::exp2),
+        Expm1 => doubles!(complex::expm1),
+        Log => doubles!(complex::log),
+        Log2 => doubles!(complex::log2),
+        Log10 => doubles!(complex::log10),
+        Log1p => doubles!(complex::log1p),
+        Sigmoid => doubles!(complex::sigmoid),
+        Sin => doubles!(complex::sin),
+        Cos => doubles!(complex::cos),
+        Tan => doubles!(complex::tan),
+        Sinh => doubles!(complex::sinh),
+        Cosh => doubles!(complex::cosh),
+        Tanh => doubles!(complex::tanh),
+        Asin => doubles!(complex::asin),
+        Acos => doubles!(complex::acos),
+        Atan => doubles!(complex::atan),
+        Asinh => doubles!(complex::asinh),
+        Acosh => doubles!(complex::acosh),
+        Atanh => doubles!(complex::atanh),
         _ => return None,
     })
 }

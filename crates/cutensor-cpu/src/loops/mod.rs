@@ -19,7 +19,7 @@ mod walk;
 
 use cutensor_core::nest::Nest;
 use cutensor_core::program::Instruction;
-use cutensor_core::{BinaryOp, Error, ErrorKind, Result, UnaryOp};
+use cutensor_core::{BinaryOp, Error, ErrorKind, Result};
 
 use self::analysis::Analysis;
 pub(crate) use self::choices::Choices;
@@ -195,11 +195,14 @@ fn work(nest: &Nest) -> usize {
     let cost = |(value, instruction): (usize, &Instruction)| {
         let weight = match instruction {
             Instruction::Constant(..) | Instruction::Scalar(_) => 0,
-            Instruction::Unary(UnaryOp::Negate | UnaryOp::Abs | UnaryOp::Relu, _) => 1,
+            Instruction::Unary(operator, _) if operator.is_cheap() => 1,
+            Instruction::Binary(operator, ..)
+                if operator.is_cheap() || *operator == BinaryOp::Div =>
+            {
+                1
+            }
             Instruction::Load(_) => 2,
-            Instruction::Unary(..)
-            | Instruction::Binary(BinaryOp::Pow | BinaryOp::FloorDiv | BinaryOp::LogAddExp, ..)
-            | Instruction::Gather { .. } => 8,
+            Instruction::Unary(..) | Instruction::Binary(..) | Instruction::Gather { .. } => 8,
             _ => 1,
         };
         weight * program.dtype(value).size()

@@ -1,5 +1,7 @@
-//! Complex functions in double precision, with NumPy's branch cuts: the square root and logarithm
-//! are cut along the negative real axis, and the sign of a zero chooses the side.
+//! Complex functions in double precision, with NumPy's branch cuts, which are C's. On a cut, the sign
+//! of a zero chooses the side.
+
+use std::f64::consts::{FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
 
 use num_complex::Complex64;
 
@@ -54,6 +56,35 @@ pub fn reciprocal(z: Complex64) -> Complex64 {
     divide(ONE, z)
 }
 
+pub fn sign(z: Complex64) -> Complex64 {
+    match (z.re.is_infinite(), z.im.is_infinite()) {
+        (true, false) => Complex64::new(z.re.signum(), 0.0),
+        (false, true) => Complex64::new(0.0, z.im.signum()),
+        _ if z == Complex64::ZERO => Complex64::ZERO,
+        _ => {
+            let scaled = z * range_scale(z).powi(2);
+            scaled / magnitude(scaled)
+        }
+    }
+}
+
+/// The power of two by whose square to scale z, so that its magnitude neither overflows nor loses bits.
+fn range_scale(z: Complex64) -> f64 {
+    match z.re.abs().max(z.im.abs()) {
+        1e300.. => 0.25,
+        ..1e-300 => (1u64 << 40) as f64,
+        _ => 1.0,
+    }
+}
+
+/// |z|, sooner than by `hypot` where the squares are harmless.
+fn magnitude(z: Complex64) -> f64 {
+    match z.norm_sqr() {
+        square @ 1e-290..f64::INFINITY => square.sqrt(),
+        _ => z.norm(),
+    }
+}
+
 pub fn sqrt(z: Complex64) -> Complex64 {
     if z.im.is_infinite() {
         return Complex64::new(f64::INFINITY, z.im);
@@ -61,13 +92,9 @@ pub fn sqrt(z: Complex64) -> Complex64 {
     if z.re == 0.0 && z.im == 0.0 {
         return Complex64::new(0.0, z.im);
     }
-    let scale = match z.re.abs().max(z.im.abs()) {
-        1e300.. => 0.25,
-        ..1e-300 => (1u64 << 40) as f64,
-        _ => 1.0,
-    };
+    let scale = range_scale(z);
     let scaled = z * (scale * scale);
-    let larger = ((scaled.re.abs() + scaled.norm()) / 2.0).sqrt() / scale;
+    let larger = ((scaled.re.abs() + magnitude(scaled)) / 2.0).sqrt() / scale;
     let smaller = z.im.abs() / (2.0 * larger);
     let (re, im) = if z.re < 0.0 { (smaller, larger) } else { (larger, smaller) };
     Complex64::new(re, im.copysign(z.im))
@@ -85,6 +112,10 @@ pub fn exp(z: Complex64) -> Complex64 {
     Complex64::new(grown(z.re, cosine), grown(z.re, sine))
 }
 
+pub fn exp2(z: Complex64) -> Complex64 {
+    if z.im == 0.0 { Complex64::new(z.re.exp2(), z.im) } else { exp(z * LN_2) }
+}
+
 pub fn expm1(z: Complex64) -> Complex64 {
     if z.re.abs() > 1.0 {
         return exp(z) - 1.0;
@@ -99,11 +130,19 @@ pub fn log(z: Complex64) -> Complex64 {
     let re = match larger {
         _ if z.is_nan() => z.norm(),
         0.7..1.5 => ((larger - 1.0) * (larger + 1.0) + smaller * smaller).ln_1p() / 2.0,
-        1e300.. => (z / 2.0).norm().ln() + std::f64::consts::LN_2,
-        ..1e-300 => (z * (1u64 << 60) as f64).norm().ln() - 60.0 * std::f64::consts::LN_2,
-        _ => z.norm().ln(),
+        1e300.. => (z / 2.0).norm().ln() + LN_2,
+        ..1e-300 => (z * (1u64 << 60) as f64).norm().ln() - 60.0 * LN_2,
+        _ => magnitude(z).ln(),
     };
     Complex64::new(re, z.arg())
+}
+
+pub fn log2(z: Complex64) -> Complex64 {
+    log(z) * LOG2_E
+}
+
+pub fn log10(z: Complex64) -> Complex64 {
+    log(z) * LOG10_E
 }
 
 pub fn log1p(z: Complex64) -> Complex64 {
@@ -141,6 +180,9 @@ pub fn cosh(z: Complex64) -> Complex64 {
 }
 
 pub fn tanh(z: Complex64) -> Complex64 {
+    if z.re == 0.0 && !z.im.is_finite() {
+        return Complex64::new(z.re, f64::NAN);
+    }
     let (sine, cosine) = z.im.sin_cos();
     if z.re.abs() > 25.0 {
         let fading = 4.0 * sine * cosine * (-2.0 * z.re.abs()).exp();
@@ -162,6 +204,70 @@ pub fn cos(z: Complex64) -> Complex64 {
 
 pub fn tan(z: Complex64) -> Complex64 {
     over_i(tanh(times_i(z)))
+}
+
+/// Past this magnitude, 1 is lost beside a square.
+const LARGE: f64 = 1e9;
+
+/// Kahan's method for the inverse sine and cosine. With z moved to the first quadrant, it gives a leg
+/// whose ratio to Re z is the cotangent of Re arcsin z, and then Im arcsin z.
+fn arc_parts(z: Complex64) -> (f64, f64) {
+    let (x, y) = (z.re.abs(), z.im.abs());
+    if x < LARGE && y < LARGE {
+        let (below, above) = (sqrt(Complex64::new(1.0 - x, -y)), sqrt(Complex64::new(1.0 + x, y)));
+        ((below * above).re, libm::asinh((below.conj() * above).im))
+    } else if x == 0.0 && y.is_nan() {
+        (1.0, y)
+    } else {
+        (y, log(z).re + LN_2)
+    }
+}
+
+/// The reflection in the diagonal, which takes an odd function to its hyperbolic twin and back.
+fn mirrored(z: Complex64) -> Complex64 {
+    Complex64::new(z.im, z.re)
+}
+
+pub fn asin(z: Complex64) -> Complex64 {
+    let (leg, height) = arc_parts(z);
+    Complex64::new(z.re.atan2(leg), height.copysign(z.im))
+}
+
+pub fn acos(z: Complex64) -> Complex64 {
+    let (leg, height) = arc_parts(z);
+    Complex64::new(leg.atan2(z.re), -height.copysign(z.im))
+}
+
+pub fn acosh(z: Complex64) -> Complex64 {
+    let (leg, height) = arc_parts(z);
+    Complex64::new(height, leg.atan2(z.re).copysign(z.im))
+}
+
+pub fn asinh(z: Complex64) -> Complex64 {
+    mirrored(asin(mirrored(z)))
+}
+
+pub fn atanh(z: Complex64) -> Complex64 {
+    let (x, y, quarter_turn) = (z.re.abs(), z.im.abs(), FRAC_PI_2.copysign(z.im));
+    let (re, im) = if x.is_infinite() || y.is_infinite() {
+        (0.0, if y.is_nan() { y } else { quarter_turn })
+    } else if x == 0.0 && y.is_nan() {
+        (x, y)
+    } else if x > LARGE || y > LARGE {
+        (reciprocal(z).re, quarter_turn + reciprocal(z).im)
+    } else {
+        // At the pole the square of a small y would underflow.
+        let re = match x == 1.0 && y < 1.0 / LARGE {
+            true => (LN_2 - y.ln()) / 2.0,
+            false => (4.0 * x / ((1.0 - x) * (1.0 - x) + y * y)).ln_1p() / 4.0,
+        };
+        (re, (2.0 * z.im).atan2((1.0 - x) * (1.0 + x) - y * y) / 2.0)
+    };
+    Complex64::new(re.copysign(z.re), im)
+}
+
+pub fn atan(z: Complex64) -> Complex64 {
+    mirrored(atanh(mirrored(z)))
 }
 
 pub fn pow(base: Complex64, exponent: Complex64) -> Complex64 {

@@ -2,6 +2,9 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, PI};
 
+use super::vector::Real;
+use super::vector::division::Part;
+
 /// The inverse error function: an estimate, refined by Halley's method.
 pub fn erf_inverse(y: f64) -> f64 {
     let target = y.abs();
@@ -28,35 +31,61 @@ pub fn erf_inverse(y: f64) -> f64 {
     x.copysign(y)
 }
 
-/// Python's `//`, which rounds the exact quotient down rather than the rounded one.
-macro_rules! floor_divide {
-    ($name:ident, $float:ty) => {
-        pub fn $name(x: $float, y: $float) -> $float {
-            if y == 0.0 {
-                return x / y;
-            }
-            let remainder = x % y;
-            let is_below = remainder != 0.0 && (remainder < 0.0) != (y < 0.0);
-            let quotient = (x - remainder) / y - <$float>::from(is_below);
-            if quotient == 0.0 {
-                return <$float>::copysign(0.0, x / y);
-            }
-            quotient.floor() + <$float>::from(quotient - quotient.floor() > 0.5)
+/// Python's `//` and `%`, and C's `%`. The first rounds the exact quotient down, not the rounded one.
+pub fn divide_floats<T: Real>(x: T, y: T, part: Part) -> T {
+    let (zero, rest) = (T::of(0.0), x % y);
+    let borrows = rest != zero && (rest < zero) != (y < zero);
+    match part {
+        Part::Fmod => rest,
+        Part::Remainder if borrows => rest + y,
+        Part::Remainder => rest.with_sign_of(y),
+        Part::Quotient if y == zero => x / y,
+        Part::Quotient => {
+            let quotient = ((x - rest) / y - T::of(f64::from(borrows))).widened();
+            let nearest = quotient.floor() + f64::from(quotient - quotient.floor() > 0.5);
+            T::of(nearest).with_sign_of(x / y)
         }
-    };
-}
-
-floor_divide!(floor_divide_single, f32);
-floor_divide!(floor_divide_double, f64);
-
-/// The quotient rounded down, or 0 for a divisor of 0.
-pub fn floor_divide_signed(x: i64, y: i64) -> i64 {
-    if y == 0 {
-        return 0;
     }
-    let remainder = x.wrapping_rem(y);
-    x.wrapping_div(y) - i64::from(remainder != 0 && (remainder < 0) != (y < 0))
 }
+
+/// An integer type, whose arithmetic wraps.
+pub trait Integer: Copy + PartialEq {
+    const ZERO: Self;
+
+    /// This part of a division, or 0 for a divisor of 0.
+    fn divide(self, divisor: Self, part: Part) -> Self;
+    /// `self` − x·y.
+    fn less_product(self, x: Self, y: Self) -> Self;
+}
+
+macro_rules! integers {
+    ($($integer:ty)*) => {$(
+        impl Integer for $integer {
+            const ZERO: Self = 0;
+
+            #[inline(always)]
+            fn divide(self, divisor: Self, part: Part) -> Self {
+                if divisor == 0 {
+                    return 0;
+                }
+                let (quotient, rest) = (self.wrapping_div(divisor), self.wrapping_rem(divisor));
+                let borrows = Self::from((rest != 0) & ((rest ^ divisor) < Self::ZERO));
+                match part {
+                    Part::Quotient => quotient.wrapping_sub(borrows),
+                    Part::Remainder => rest.wrapping_add(borrows.wrapping_mul(divisor)),
+                    Part::Fmod => rest,
+                }
+            }
+
+            #[inline(always)]
+            fn less_product(self, x: Self, y: Self) -> Self {
+                self.wrapping_sub(x.wrapping_mul(y))
+            }
+        }
+    )*};
+}
+
+integers!(u8 u16 u32 u64 i8 i16 i32 i64);
 
 /// The low 64 bits of an integer power.
 pub fn wrapping_power(base: i128, exponent: i128) -> u64 {
@@ -72,9 +101,4 @@ pub fn wrapping_power(base: i128, exponent: i128) -> u64 {
         bits >>= 1;
     }
     result
-}
-
-/// The inverse hyperbolic cosine. `libm` gives a number for some negative arguments.
-pub fn acosh(x: f64) -> f64 {
-    if x < 1.0 { f64::NAN } else { libm::acosh(x) }
 }

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 
-use cutensor_core::DType;
 use cutensor_core::nest::{Nest, Rows};
 use cutensor_core::program::{Instruction, Store, Value};
 
@@ -84,7 +83,7 @@ impl<'a> Turns<'a> {
 impl Writer<'_> {
     /// Emits `goal` into the current scope. Every `Reduce` that it needs must be `known`.
     pub fn evaluate(&mut self, lanes: Lanes, known: &Known, goal: &Goal) {
-        let (nest, program) = (self.nest, self.nest.program());
+        let nest = self.nest;
         let (values, mut known) = (goal.values_given(nest, known), known.clone());
         let loads = transfer::loads(nest, &values, &known, |strides| lanes.moves(strides));
         self.declare_packs(lanes, &loads, (1, "0"), &mut known);
@@ -104,11 +103,9 @@ impl Writer<'_> {
         if lanes.width > 1 {
             self.enter_lane(lanes);
         }
-        for &value in &values {
-            let expression =
-                known.get(&value).cloned().unwrap_or_else(|| self.compute(value, lanes));
-            emit!(self, "const {} v{value} = {expression};", value_type(program.dtype(value)));
-        }
+        self.define_values(&values, &known, goal.roots(), |writer, value| {
+            known.get(&value).cloned().unwrap_or_else(|| writer.compute(value, lanes))
+        });
         for store in &packed {
             emit!(self, "output{}.at[lane] = v{};", store.output, store.value);
         }
@@ -144,18 +141,47 @@ impl Writer<'_> {
                 )
             }
             Instruction::Scalar(scalar) => self.scalar(scalar),
-            Instruction::Constant(_, bits) => expression::constant(dtype, bits),
+            Instruction::Constant(_, bits) => self.literal(value).unwrap_or_else(|| {
+                let name = format!("constant{value}");
+                self.arguments.fixed(value_type(dtype), &name, dtype.size(), &[bits as u64])
+            }),
             Instruction::Counter(counter) => {
                 let (counter, strides) = (format!("counter{counter}"), &nest.counters()[counter]);
                 self.offset(&counter, strides) + &self.lane_offset(&counter, strides, lanes)
             }
+            Instruction::Scale { scalar, value } => {
+                expression::scale(dtype, &self.scalar(scalar), &name(value))
+            }
+            _ => self.operation(value, &name),
+        }
+    }
+
+    /// The text of `value`, if it is a constant that is in the source.
+    pub fn literal(&self, value: Value) -> Option<String> {
+        match self.nest.program().instructions()[value] {
+            Instruction::Constant(dtype, bits) if !self.is_passed[value] => {
+                Some(expression::constant(dtype, bits))
+            }
+            _ => None,
+        }
+    }
+
+    /// A value that needs nothing but its operands, whose variables have these names.
+    pub fn operation(&mut self, value: Value, name: &dyn Fn(Value) -> String) -> String {
+        let program = self.nest.program();
+        let dtype = program.dtype(value);
+        match program.instructions()[value] {
             Instruction::Unary(operator, x) if self.outlined[value] => {
                 let body = expression::unary(operator, dtype, "x");
-                format!("{}(v{x})", self.function(operator.name(), dtype, &["x"], &body))
+                let function =
+                    self.functions.operator(operator.name(), value_type(dtype), &["x"], &body);
+                format!("{function}({})", name(x))
             }
             Instruction::Binary(operator, x, y) if self.outlined[value] => {
                 let body = expression::binary(operator, dtype, "x", "y");
-                format!("{}(v{x}, v{y})", self.function(operator.name(), dtype, &["x", "y"], &body))
+                let function =
+                    self.functions.operator(operator.name(), value_type(dtype), &["x", "y"], &body);
+                format!("{function}({}, {})", name(x), name(y))
             }
             Instruction::Unary(operator, x) => {
                 expression::unary(operator, program.dtype(x), &name(x))
@@ -163,32 +189,12 @@ impl Writer<'_> {
             Instruction::Binary(operator, x, y) => {
                 expression::binary(operator, program.dtype(x), &name(x), &name(y))
             }
-            Instruction::Scale { scalar, value } => {
-                expression::scale(dtype, &self.scalar(scalar), &name(value))
+            Instruction::Select(condition, yes, no) => {
+                format!("{} ? {} : {}", name(condition), name(yes), name(no))
             }
-            Instruction::Select(condition, yes, no) => format!("v{condition} ? v{yes} : v{no}"),
             Instruction::Cast(_, x) => expression::cast(dtype, program.dtype(x), &name(x)),
-            Instruction::Reduce(..) => {
-                unreachable!("families compute reductions before their uses")
-            }
+            _ => unreachable!("families compute reductions before their uses"),
         }
-    }
-
-    /// Defines a function on `dtype` that is not inlined, and returns its name.
-    fn function(
-        &mut self,
-        operator: &str,
-        dtype: DType,
-        parameters: &[&str],
-        body: &str,
-    ) -> String {
-        let (kind, name) = (value_type(dtype), format!("{operator}_{dtype}"));
-        let parameters: Vec<_> = parameters.iter().map(|name| format!("{kind} {name}")).collect();
-        let parameters = parameters.join(", ");
-        self.functions.insert(format!(
-            "__device__ __noinline__ {kind} {name}({parameters}) {{ return {body}; }}\n"
-        ));
-        name
     }
 
     /// An input's element at the current point.

@@ -50,6 +50,7 @@ pub(super) fn unary(operator: UnaryOp, dtype: DType, x: &str) -> String {
         Not => format!("!{x}"),
         Negate if dtype.is_integer() => negated(),
         Abs if dtype.is_integer() => format!("{x} < 0 ? {} : {x}", negated()),
+        Sign if dtype.is_integer() => format!("({kind})({x} > 0 ? 1 : {x} == 0 ? 0 : -1)"),
         Negate => format!("-{x}"),
         Abs => format!("fabs({x})"),
         Relu => format!("{x} < 0 ? ({kind})0 : {x}"),
@@ -58,8 +59,9 @@ pub(super) fn unary(operator: UnaryOp, dtype: DType, x: &str) -> String {
         Mish => format!("multiply({x}, tanh(softplus({x})))"),
         Swish => format!("multiply({x}, sigmoid({x}))"),
         SoftSign => format!("{x} / (1 + fabs({x}))"),
-        // C names the inverse functions without NumPy's "rc", and the rest as NumPy does.
-        _ => format!("{}({x})", name.replace("arc", "a")),
+        Asin | Acos | Atan | Asinh | Acosh | Atanh => format!("a{}({x})", &name["arc".len()..]),
+        // The rest have NumPy's names, in CUDA or in the prelude.
+        _ => format!("{name}({x})"),
     }
 }
 
@@ -77,8 +79,10 @@ pub(super) fn binary(operator: BinaryOp, dtype: DType, x: &str, y: &str) -> Stri
         LessEqual => infix("<="),
         Greater => infix(">"),
         GreaterEqual => infix(">="),
-        And | Mul | Min if dtype == DType::Bool => infix("&&"),
-        Or | Add | Max if dtype == DType::Bool => infix("||"),
+        And | Mul | Min | Fmin if dtype == DType::Bool => infix("&&"),
+        Or | Add | Max | Fmax if dtype == DType::Bool => infix("||"),
+        Min | Fmin if dtype.is_integer() => format!("{x} < {y} ? {x} : {y}"),
+        Max | Fmax if dtype.is_integer() => format!("{x} > {y} ? {x} : {y}"),
         BitAnd => wrapping("&"),
         BitOr => wrapping("|"),
         BitXor => wrapping("^"),
@@ -96,6 +100,13 @@ pub(super) fn binary(operator: BinaryOp, dtype: DType, x: &str, y: &str) -> Stri
         }
         Pow if dtype.is_integer() => format!("unsigned_power<{unsigned}>({x}, {y})"),
         FloorDiv if dtype.is_integer() => format!("({kind})({y} == 0 ? 0 : {x} / {y})"),
+        Remainder | Fmod if dtype.is_signed_integer() => format!("signed_{name}({x}, {y})"),
+        Remainder | Fmod if dtype.is_integer() => format!("({kind})({y} == 0 ? 0 : {x} % {y})"),
+        // C has functions of these names, which mean something else or leave the sign of zero open.
+        Remainder => format!("floor_remainder({x}, {y})"),
+        Fmin | Fmax => format!("{name}_ordered({x}, {y})"),
+        Atan2 => format!("atan2({x}, {y})"),
+        Complex => format!("{}{{{x}, {y}}}", value_type(operator.result_type(dtype))),
         Sub => format!("add({x}, -{y})"),
         Div => infix("/"),
         Pow => format!("pow({x}, {y})"),

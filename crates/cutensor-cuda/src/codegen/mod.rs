@@ -1,9 +1,9 @@
 //! Generates CUDA C++ for any [`Work`]. It is a pure function of the work and the target, and loads
 //! no library.
 //!
-//! Sources need no header. Extents and strides are arguments, so a source depends only on the
-//! program, the rank, which strides are 0 or 1, the width of indices and the choice of tiles
-//! and packs.
+//! Sources need no header. Extents, strides and most floating-point constants are arguments, so a
+//! source depends only on the program's steps, the rank, which strides are 0 or 1, the width of
+//! indices and the choice of tiles and packs.
 
 mod arguments;
 mod axes;
@@ -12,6 +12,7 @@ mod expression;
 mod family;
 mod grouped;
 mod lanes;
+mod outline;
 mod prelude;
 mod transfer;
 mod variation;

@@ -1,9 +1,10 @@
-//! A rough measure of the code that a program compiles to, which bounds unrolling and inlining.
+//! A rough measure of the code that a program compiles to, which bounds unrolling and inlining,
+//! and the choice of what stays out of the source.
 
 use std::collections::HashMap;
 
 use cutensor_core::program::{Instruction, Program, Value};
-use cutensor_core::{BinaryOp, UnaryOp};
+use cutensor_core::{BinaryOp, DType, UnaryOp};
 
 /// The most weight that is worth unrolling: past it, arithmetic and not memory sets the speed.
 const BUDGET: usize = 640;
@@ -14,17 +15,17 @@ const WEIGHT_OF_A_PACK: usize = 128;
 /// An addition is 1.
 fn weight_of(program: &Program, value: Value) -> usize {
     use {BinaryOp::*, UnaryOp::*};
+    let is_complex = program.dtype(value).is_complex();
     match program.instructions()[value] {
         Instruction::Constant(..) | Instruction::Scalar(_) => 0,
-        Instruction::Unary(Negate | Abs | Relu | Conjugate | Not | Ceil | Floor | Round, _) => 1,
+        Instruction::Unary(Sign, _) if is_complex => 64,
+        Instruction::Unary(operator, _) if operator.is_cheap() => 1,
+        Instruction::Binary(operator, ..) if operator.is_cheap() => 1,
         Instruction::Unary(Reciprocal, _) | Instruction::Binary(Div, ..) => 16,
-        Instruction::Unary(..) | Instruction::Binary(Pow, ..)
-            if program.dtype(value).is_complex() =>
-        {
-            400
-        }
-        Instruction::Unary(Sin | Cos | Tan, _) | Instruction::Binary(Pow | FloorDiv, ..) => 64,
-        Instruction::Unary(..) | Instruction::Binary(LogAddExp, ..) => 16,
+        Instruction::Unary(..) | Instruction::Binary(..) if is_complex => 400,
+        Instruction::Unary(Sin | Cos | Tan, _)
+        | Instruction::Binary(Pow | FloorDiv | Remainder | Fmod | Atan2, ..) => 64,
+        Instruction::Unary(..) | Instruction::Binary(..) => 16,
         _ => 1,
     }
 }
@@ -54,4 +55,33 @@ pub(super) fn outlined(program: &Program) -> Vec<bool> {
         *totals.entry(function(value)).or_insert(0) += weight_of(program, value);
     }
     values.map(|value| weight_of(program, value) > 1 && totals[&function(value)] > BUDGET).collect()
+}
+
+/// The most constants that are arguments, of which a kernel has little room.
+const MOST_PASSED: usize = 64;
+
+/// For each value, whether it is a constant to pass as an argument. Those that follow from a shape,
+/// as the divisor of a mean does, would otherwise compile a kernel for each shape, and an instruction
+/// reads an argument as cheaply as a literal. The few that let the compiler simplify stay literals.
+pub(super) fn passed_constants(program: &Program) -> Vec<bool> {
+    let instructions = program.instructions();
+    let is_arbitrary =
+        |value: f64| value.is_finite() && ![0.0, 0.5, 1.0, 2.0].contains(&value.abs());
+    let mut is_passed: Vec<bool> = (instructions.iter())
+        .map(|instruction| match *instruction {
+            Instruction::Constant(DType::F32, bits) => {
+                is_arbitrary(f32::from_bits(bits as u32).into())
+            }
+            Instruction::Constant(DType::F64, bits) => is_arbitrary(f64::from_bits(bits as u64)),
+            Instruction::Constant(DType::F16 | DType::BF16, bits) => bits != 0,
+            _ => false,
+        })
+        .collect();
+    for instruction in instructions {
+        if let Instruction::Binary(BinaryOp::Pow, _, exponent) = *instruction {
+            is_passed[exponent] = false;
+        }
+    }
+    is_passed.iter_mut().filter(|it| **it).skip(MOST_PASSED).for_each(|it| *it = false);
+    is_passed
 }

@@ -4,15 +4,14 @@
 //! wherever the indices of the axes that its tensor moves along are in scope. Index arithmetic is
 //! unsigned and wraps; an offset becomes signed only when it is added to a pointer.
 
-use std::collections::BTreeSet;
-
 use cutensor_core::nest::{Access, Nest};
 use cutensor_core::{Error, ErrorKind, Result};
 
 use super::arguments::{ArgumentsBuilder, Binding};
 use super::expression::element_type;
 use super::lanes::{Cut, Lanes, tensors};
-use super::weight::outlined;
+use super::outline::Functions;
+use super::weight::{outlined, passed_constants};
 use super::{Kernel, prelude};
 
 const MAX_GRID_X: usize = i32::MAX as usize;
@@ -40,7 +39,9 @@ pub(super) struct Writer<'a> {
     pub resident_blocks: Option<usize>,
     /// Whether each value is computed by a call, and the functions called so far.
     pub outlined: Vec<bool>,
-    pub functions: BTreeSet<String>,
+    pub functions: Functions,
+    /// Whether each value is a constant that is an argument, and not in the source.
+    pub is_passed: Vec<bool>,
     body: String,
     depth: usize,
 }
@@ -65,7 +66,8 @@ impl<'a> Writer<'a> {
             blocks,
             resident_blocks: None,
             outlined: outlined(nest.program()),
-            functions: BTreeSet::new(),
+            functions: Functions::default(),
+            is_passed: passed_constants(nest.program()),
             body: String::new(),
             depth: 1,
         };
@@ -270,7 +272,7 @@ impl<'a> Writer<'a> {
                 arguments.size()
             ));
         }
-        let functions = String::from_iter(self.functions);
+        let functions = self.functions.source;
         let resident = self.resident_blocks.map(|blocks| format!(", {blocks}")).unwrap_or_default();
         let kernel = format!(
             "{functions}{definition}\nextern \"C\" __global__ void \

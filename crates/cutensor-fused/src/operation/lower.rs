@@ -20,7 +20,8 @@ impl Lower for FusedOperation {
             outputs: self.outputs.clone(),
             ..Signature::default()
         };
-        let parts = Part::split(&Traced::new(&self.graph).simplified(), &signature);
+        let whole = Traced::new(&self.graph).with_outputs_rounded().simplified();
+        let parts = Part::split(&whole, &signature);
         signature.in_place = in_place_pairs(&parts, &signature);
 
         if options.engine() == Some(Engine::Cutensor) {
@@ -80,7 +81,7 @@ impl Part {
         let mut builder = ProgramBuilder::new(graph.inputs(), &[]);
         let loads = (0..self.inputs.len()).map(|input| builder.push(Instruction::Load(input)));
         let loads = loads.collect::<Result<Vec<_>>>()?;
-        let results = graph.append_to(&mut builder, &loads)?.into_iter().enumerate();
+        let results = graph.write_steps(&mut builder, &loads)?.into_iter().enumerate();
         let stores = results.map(|(output, value)| Store { output, value, row: None });
 
         let inputs = (self.inputs.iter())

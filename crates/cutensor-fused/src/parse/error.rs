@@ -48,6 +48,27 @@ impl Complaint {
     }
 }
 
+/// As [`suggestion`], for the names of functions. Those of different ones are often a letter apart,
+/// as `erf` and `erfc` are, so only slips of the hand count: a wrong case, two letters swapped, one
+/// doubled, or one left out in the middle.
+pub(super) fn slip_of<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let lowercase = name.to_lowercase();
+    let typed = lowercase.as_bytes();
+    let is_slip = |meant: &&str| {
+        let meant = meant.as_bytes();
+        let same = typed.iter().zip(meant).take_while(|(a, b)| a == b).count();
+        match (&typed[same..], &meant[same..]) {
+            ([], []) => true,
+            ([a, b, rest @ ..], [c, d, own @ ..]) if (a, b, rest) == (d, c, own) => true,
+            ([extra, rest @ ..], own) if rest == own => typed[..same].last() == Some(extra),
+            (rest, [_, own @ ..]) => rest == own && same > 0 && !own.is_empty(),
+            _ => false,
+        }
+    };
+    let meant = known.into_iter().find(is_slip);
+    meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default()
+}
+
 /// `; did you mean …?` with the nearest of `known`, if one is near enough to be a slip.
 pub(super) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     // The distance costs the product of the lengths.

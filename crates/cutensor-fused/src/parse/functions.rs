@@ -2,13 +2,14 @@
 
 use std::f64::consts;
 
-use super::typing::{Kind, Typer, Value, common_type, integer, real};
+use super::typing::{Kind, Typer, Value, inexact_type, integer};
+use crate::compositions::is_beyond;
 use crate::number::Number;
-use crate::{BinaryOp, Complex, DType, Primitive, UnaryOp};
+use crate::{BinaryOp, DType, Expr, Primitive, UnaryOp};
 
 /// Prefixes such as `np.`, which are passed over.
-pub(super) const MODULES: [&str; 9] =
-    ["np", "numpy", "math", "cp", "cupy", "jnp", "torch", "scipy", "special"];
+pub(super) const MODULES: [&str; 10] =
+    ["np", "numpy", "xp", "math", "cp", "cupy", "jnp", "torch", "scipy", "special"];
 
 pub(super) const CONSTANTS: [(&str, f64); 4] =
     [("inf", f64::INFINITY), ("nan", f64::NAN), ("pi", consts::PI), ("e", consts::E)];
@@ -16,19 +17,17 @@ pub(super) const CONSTANTS: [(&str, f64); 4] =
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Function {
     Primitive(Primitive),
-    Clip,
-    Complex,
-    Exp2,
+    /// A composition that takes its operand's type as it is.
+    Formula(for<'a> fn(Expr<'a>) -> Expr<'a>),
+    /// A composition of two operands that first makes floats of integers.
+    FloatFormula(for<'a> fn(Expr<'a>, Expr<'a>) -> Expr<'a>),
     /// An operator that first makes floats of integers.
     Inexact(UnaryOp),
-    IsFinite,
-    IsInf,
-    IsNan,
-    Remainder,
-    Sign,
+    Clip,
+    Invert,
+    LogicalXor,
+    Round,
     Square,
-    Trunc,
-    Xor,
 }
 
 const fn unary(operator: UnaryOp) -> Function {
@@ -39,50 +38,59 @@ const fn binary(operator: BinaryOp) -> Function {
     Function::Primitive(Primitive::Binary(operator))
 }
 
-/// The names besides those of the operators and types themselves.
-const OTHER_NAMES: [(&str, Function); 33] = [
+/// The names besides those of the operators and types themselves, which these go before.
+const OTHER_NAMES: &[(&str, Function)] = &[
     ("absolute", unary(UnaryOp::Abs)),
     ("acos", unary(UnaryOp::Acos)),
     ("acosh", unary(UnaryOp::Acosh)),
+    ("around", Function::Round),
     ("asin", unary(UnaryOp::Asin)),
     ("asinh", unary(UnaryOp::Asinh)),
     ("atan", unary(UnaryOp::Atan)),
+    ("atan2", binary(BinaryOp::Atan2)),
     ("atanh", unary(UnaryOp::Atanh)),
+    ("bitwise_invert", Function::Invert),
+    ("bitwise_left_shift", binary(BinaryOp::ShiftLeft)),
+    ("bitwise_not", Function::Invert),
+    ("bitwise_right_shift", binary(BinaryOp::ShiftRight)),
     ("clamp", Function::Clip),
     ("clip", Function::Clip),
-    ("complex", Function::Complex),
     ("conjugate", unary(UnaryOp::Conjugate)),
-    ("exp2", Function::Exp2),
+    ("copy", unary(UnaryOp::Identity)),
     ("expit", unary(UnaryOp::Sigmoid)),
     ("fabs", Function::Inexact(UnaryOp::Abs)),
+    ("fix", unary(UnaryOp::Trunc)),
     ("float", Function::Primitive(Primitive::AsType(DType::F64))),
+    ("heaviside", Function::FloatFormula(|x, at_zero| x.heaviside(at_zero))),
     ("int", Function::Primitive(Primitive::AsType(DType::I64))),
-    ("isfinite", Function::IsFinite),
-    ("isinf", Function::IsInf),
-    ("isnan", Function::IsNan),
-    ("logical_xor", Function::Xor),
+    ("invert", Function::Invert),
+    ("isfinite", Function::Formula(|x| x.isfinite())),
+    ("isinf", Function::Formula(|x| x.isinf())),
+    ("isnan", Function::Formula(|x| x.isnan())),
+    ("logical_xor", Function::LogicalXor),
     ("max", binary(BinaryOp::Max)),
     ("min", binary(BinaryOp::Min)),
-    ("mod", Function::Remainder),
+    ("mod", binary(BinaryOp::Remainder)),
+    ("nextafter", Function::FloatFormula(|x, toward| x.nextafter(toward))),
+    ("ones_like", Function::Formula(|x| x.full_like(1))),
     ("positive", unary(UnaryOp::Identity)),
     ("pow", binary(BinaryOp::Pow)),
-    ("remainder", Function::Remainder),
     ("rint", Function::Inexact(UnaryOp::Round)),
-    ("sign", Function::Sign),
+    ("round", Function::Round),
+    ("signbit", Function::Formula(|x| x.signbit())),
     ("silu", unary(UnaryOp::Swish)),
     ("square", Function::Square),
     ("true_divide", binary(BinaryOp::Div)),
-    ("trunc", Function::Trunc),
     ("where", Function::Primitive(Primitive::Select)),
+    ("zeros_like", Function::Formula(|x| x.full_like(0))),
 ];
 
 fn all() -> impl Iterator<Item = (&'static str, Function)> {
     let primitives = (UnaryOp::ALL.iter().copied().map(Primitive::Unary))
         .chain(BinaryOp::ALL.iter().copied().map(Primitive::Binary))
         .chain(DType::ALL.iter().copied().map(Primitive::AsType));
-    primitives
-        .map(|primitive| (primitive.name(), Function::Primitive(primitive)))
-        .chain(OTHER_NAMES)
+    let primitives = primitives.map(|primitive| (primitive.name(), Function::Primitive(primitive)));
+    OTHER_NAMES.iter().copied().chain(primitives)
 }
 
 /// The result of a function, or what is wrong with its arguments.
@@ -98,81 +106,82 @@ impl Function {
         all().map(|(name, _)| name)
     }
 
-    pub(super) fn arity(self) -> usize {
+    /// How many operands it requires, and how many it takes.
+    pub(super) fn arity(self) -> (usize, usize) {
         match self {
-            Self::Primitive(primitive) => primitive.arity(),
-            Self::Clip => 3,
-            Self::Complex | Self::Remainder | Self::Xor => 2,
-            _ => 1,
+            Self::Primitive(primitive) => (primitive.arity(), primitive.arity()),
+            Self::Formula(_) | Self::Inexact(_) | Self::Invert | Self::Square => (1, 1),
+            Self::FloatFormula(_) | Self::LogicalXor => (2, 2),
+            Self::Round => (1, 2),
+            Self::Clip => (1, 3),
         }
     }
 
-    /// `arguments` are as many as [`arity`](Self::arity) says.
-    pub(super) fn apply<'b>(self, typer: Typer<'b>, arguments: &[Value<'b>]) -> Applied<'b> {
-        use BinaryOp::{Equal, FloorDiv, Greater, Less, Max, Min, Mul, NotEqual, Pow, Sub};
-        let (x, last) = (arguments[0], arguments[arguments.len() - 1]);
-        let is_real = Kind::of(x.dtype()) == Kind::Real;
-        let magnitude = |value| typer.unary(UnaryOp::Abs, value);
-        let is_negative = |value| typer.binary(Less, value, integer(0));
+    /// `operands` are as many as it [takes](Self::arity), and those that it requires are present.
+    pub(super) fn apply<'b>(self, typer: Typer<'b>, operands: &[Option<Value<'b>>]) -> Applied<'b> {
+        let given: Vec<_> = operands.iter().flatten().copied().collect();
+        let (x, last) = (given[0], given[given.len() - 1]);
+        let is_exact = Kind::of(x.dtype()) < Kind::Real;
         Ok(match self {
             Self::Primitive(Primitive::Unary(operator)) => typer.unary(operator, x),
-            Self::Primitive(Primitive::Binary(Pow))
+            Self::Primitive(Primitive::Binary(BinaryOp::Pow))
                 if x.is_typed()
-                    && Kind::of(x.dtype()) < Kind::Real
+                    && is_exact
                     && matches!(last, Value::Literal(Number::Integer(..0))) =>
             {
                 return Err("an integer has no negative powers; convert it, as in `f64(x)`".into());
             }
             Self::Primitive(Primitive::Binary(operator)) => typer.binary(operator, x, last),
-            Self::Primitive(Primitive::Select) => typer.select(x, arguments[1], last),
+            Self::Primitive(Primitive::Select) => typer.select(x, given[1], last),
             Self::Primitive(Primitive::AsType(dtype)) => typer.cast(x, dtype),
-            Self::Clip => {
-                let [x, low, high] = typer.joined([x, arguments[1], last]);
-                typer.binary(Min, typer.binary(Max, x, low), high)
+            Self::Formula(formula) => typer.composed([x], x.dtype(), |[x]| formula(x)),
+            Self::FloatFormula(formula) => {
+                typer.composed([x, last], inexact_type(x, last), |[x, y]| formula(x, y))
             }
-            Self::Complex => {
-                let part = |value: Value<'_>| value.literal()?.to_real();
-                let (re, im) =
-                    part(x).zip(part(last)).ok_or("`complex` takes two real literals")?;
-                Value::Literal(Number::Complex(Complex::new(re, im)))
-            }
-            Self::Exp2 => typer.binary(Pow, integer(2), typer.to_inexact(x)),
             Self::Inexact(operator) => typer.unary(operator, typer.to_inexact(x)),
-            Self::IsFinite => typer.binary(Equal, typer.binary(Mul, x, integer(0)), integer(0)),
-            Self::IsInf if x.dtype().is_complex() => {
-                return Err("`isinf` takes real numbers".into());
-            }
-            Self::IsInf => typer.binary(Equal, magnitude(x), real(f64::INFINITY)),
-            Self::IsNan => typer.binary(NotEqual, x, x),
-            Self::Remainder if !common_type(x, last).is_integer() => {
-                return Err("the remainder is only for integers of a common type".into());
-            }
-            Self::Remainder => {
-                let multiple = typer.binary(Mul, typer.binary(FloorDiv, x, last), last);
-                let is_undefined = typer.binary(Equal, last, integer(0));
-                typer.select(is_undefined, integer(0), typer.binary(Sub, x, multiple))
-            }
-            Self::Sign => {
-                let is_signed = is_real || x.dtype().is_signed_integer();
-                // What is left is zero or NaN.
-                let rest = match is_signed {
-                    true => typer.select(is_negative(x), integer(-1), magnitude(x)),
-                    false => x,
-                };
-                typer.select(typer.binary(Greater, x, integer(0)), integer(1), rest)
-            }
-            Self::Square => typer.binary(Pow, x, integer(2)),
-            Self::Trunc if Kind::of(x.dtype()) < Kind::Real => x,
-            Self::Trunc => {
-                let (up, down) = (typer.unary(UnaryOp::Ceil, x), typer.unary(UnaryOp::Floor, x));
-                typer.select(is_negative(x), up, down)
-            }
-            Self::Xor => {
+            Self::Clip => clip(typer, x, operands[1], operands[2]),
+            Self::Invert => match x {
+                Value::Literal(Number::Integer(bits)) => integer(!bits),
+                _ if x.dtype() == DType::Bool => typer.unary(UnaryOp::Not, x),
+                _ if is_exact => typer.composed([x], x.dtype(), |[x]| !x),
+                _ => return Err(format!("`invert` is not defined for {}", x.dtype())),
+            },
+            Self::LogicalXor => {
                 let falsity = |value| typer.unary(UnaryOp::Not, value);
-                typer.binary(NotEqual, falsity(x), falsity(last))
+                typer.binary(BinaryOp::NotEqual, falsity(x), falsity(last))
             }
+            Self::Round => match operands[1].unwrap_or(integer(0)).literal() {
+                Some(Number::Integer(0)) => typer.unary(UnaryOp::Round, x),
+                Some(Number::Integer(decimals)) if let Ok(decimals) = decimals.try_into() => {
+                    typer.composed([x], x.dtype(), |[x]| x.round_to(decimals))
+                }
+                _ => return Err("`decimals` must be a whole number of 32 bits, such as 2".into()),
+            },
+            Self::Square => typer.binary(BinaryOp::Pow, x, integer(2)),
         })
     }
+}
+
+fn clip<'b>(
+    typer: Typer<'b>,
+    x: Value<'b>,
+    low: Option<Value<'b>>,
+    high: Option<Value<'b>>,
+) -> Value<'b> {
+    let [joined, low, high] = typer.joined([Some(x), low, high]);
+    let bounded = |value: Value<'b>, (bound, operator, side)| match bound {
+        Some(Value::Literal(number @ Number::Integer(_)))
+            if value.is_typed()
+                && is_beyond(number.to_scalar_for(value.dtype()), side, value.dtype()) =>
+        {
+            value
+        }
+        Some(bound) => typer.binary(operator, value, bound),
+        None => value,
+    };
+    [(low, BinaryOp::Max, -1), (high, BinaryOp::Min, 1)]
+        .into_iter()
+        .fold(joined.unwrap_or(x), bounded)
 }
 
 /// How tightly an operator binds, loosest first.
@@ -216,7 +225,7 @@ impl Infix {
             ">" => comparison(BinaryOp::Greater),
             ">=" => comparison(BinaryOp::GreaterEqual),
             "|" => (binary(BinaryOp::BitOr), BitOr, BitXor),
-            "^" => (Function::Xor, BitXor, BitAnd),
+            "^" => (binary(BinaryOp::BitXor), BitXor, BitAnd),
             "&" => (binary(BinaryOp::BitAnd), BitAnd, Shift),
             "<<" => (binary(BinaryOp::ShiftLeft), Shift, Sum),
             ">>" => (binary(BinaryOp::ShiftRight), Shift, Sum),
@@ -225,7 +234,7 @@ impl Infix {
             "*" => (binary(BinaryOp::Mul), Product, Sign),
             "/" => (binary(BinaryOp::Div), Product, Sign),
             "//" => (binary(BinaryOp::FloorDiv), Product, Sign),
-            "%" => (Function::Remainder, Product, Sign),
+            "%" => (binary(BinaryOp::Remainder), Product, Sign),
             "**" => (binary(BinaryOp::Pow), Power, Sign),
             _ => return None,
         };
@@ -233,8 +242,9 @@ impl Infix {
     }
 }
 
-/// Refuses the uses of Python's logical symbols that are more often slips than meant: `x ^ 2`, and
-/// `a > 0 & b > 0`, where `&` is `in_comparison`. `and` and `or` on numbers would pick an operand.
+/// Refuses the uses of Python's logical symbols that are more often slips than meant: `x ^ 2` on
+/// floats, and `a > 0 & b > 0`, where `&` is `in_comparison`. `and` and `or` on numbers would pick an
+/// operand.
 pub(super) fn check_logical(
     symbol: &str,
     operands: &[Value<'_>],
@@ -243,15 +253,21 @@ pub(super) fn check_logical(
     let mut dtypes = operands.iter().map(|operand| operand.dtype());
     let has_bits = dtypes.clone().all(|dtype| BinaryOp::BitAnd.supports(dtype));
     let advice = match symbol {
-        "^" if has_bits => "write `**` for a power, or `bitwise_xor(a, b)`",
-        "^" => "write `**` for a power",
-        "&" | "|" if has_bits && !in_comparison => return Ok(()),
-        "&" | "|" if has_bits => "add parentheses, as in `(a > 0) & (b > 0)` or `a > (b & 1)`",
+        "&" | "|" | "^" if has_bits && !in_comparison => return Ok(()),
+        "~" if has_bits => return Ok(()),
+        "^" if !has_bits => "write `**` for a power",
+        "&" | "|" | "^" if has_bits => {
+            "add parentheses, as in `(a > 0) & (b > 0)` or `a > (b & 1)`"
+        }
         "&" | "|" => "put comparisons in parentheses, as in `(a > 0) & (b > 0)`",
         "and" | "or" | "~" => "compare first, as in `(a != 0)`",
         _ => return Ok(()),
     };
-    match dtypes.find(|&dtype| dtype != DType::Bool) {
+    let takes_bits = !has_bits && !matches!(symbol, "and" | "or");
+    match dtypes.find(|&dtype| dtype != DType::Bool && !(takes_bits && dtype.is_integer())) {
+        Some(other) if takes_bits => {
+            Err(format!("`{symbol}` takes bool or integers, not {other}; {advice}"))
+        }
         Some(other) => Err(format!("`{symbol}` takes bool, not {other}; {advice}")),
         None => Ok(()),
     }

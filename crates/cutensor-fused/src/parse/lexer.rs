@@ -26,6 +26,7 @@ pub(super) enum Token<'t> {
     End,
 }
 
+#[derive(Clone)]
 pub(super) struct Lexer<'t> {
     text: &'t str,
     position: usize,

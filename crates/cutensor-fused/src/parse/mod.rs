@@ -1,5 +1,6 @@
 //! Graphs written as Python assignments.
 
+mod arguments;
 mod error;
 mod functions;
 mod lexer;

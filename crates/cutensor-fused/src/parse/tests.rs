@@ -176,13 +176,62 @@ fn a_mistake_is_shown_at_its_place() {
         ("y = p - q", 7, "`subtract` is not defined for bool"),
         ("y = z < z", 7, "`less` is not defined for c32"),
         ("y = f32(z)", 5, "would drop the imaginary part"),
-        ("y = a % 2", 7, "only for integers"),
+        ("y = z % 2", 7, "`remainder` is not defined for c32"),
+        ("y = nextafter(z, z)", 5, "`nextafter` is not defined for c32"),
+        ("y = clip(z, 0, 1)", 5, "`clip` is not defined for c32"),
+        ("y = ~a", 5, "`~` takes bool or integers, not f32"),
+        ("y = i > 0 ^ k > 0", 11, "add parentheses"),
+        ("y = clip(u, 300, 400)", 5, "300 is not a value of u8"),
+        ("y = clip(a, 0, min=1)", 5, "is given `min` twice"),
+        ("y = clip(a, min=0, 1)", 5, "follows one with a name"),
+        ("y = clip(None, 0, 1)", 5, "argument 1 of `clip` cannot be `None`"),
+        ("y = clip(a, 0, 1, 2)", 5, "takes 1 to 3 argument(s), but has 4"),
+        ("y = clip(a, min=)", 17, "expected a name"),
+        ("y = a + None", 9, "can only be a whole argument"),
+        ("y = round(a, i)", 5, "`decimals` must be a whole number"),
+        ("y = np.add(a, b, dtype=np.float64)", 8, "`add` does not take `dtype=`"),
+        ("y = exp(a, out=b)", 5, "does not take `out=`"),
+        ("y = exp(a, where=p)", 5, "does not take `where=`"),
+        ("y = max(a, axis=0)", 5, "not element-wise"),
+        ("y = math.remainder(a, b)", 10, "rounds to nearest"),
     ] {
         let found = mistake(text);
         let is_placed = found.starts_with(&format!("line 1, column {column}: "));
         assert!(is_placed && found.contains(message), "{found}");
     }
     assert!(mistake(" # nothing\n;").contains("no assignment"));
+}
+
+#[test]
+fn a_hint_names_only_the_function_that_was_meant() {
+    for (typed, meant) in [("tahn", "tanh"), ("Exp", "exp"), ("sqrrt", "sqrt"), ("hypt", "hypot")] {
+        assert!(mistake(&format!("y = {typed}(a)")).contains(&format!("mean `{meant}`?")));
+    }
+    let others = "erfc erfi erfcinv exp1 exp10 expi expm cbrt sinc sinpi cot arccot gelu elu selu relu6 \
+        logit log3 logaddexp2 isnat isin isneginf modf divmod nanmax softmin sigmoid2 angle ldexp";
+    for name in others.split(' ') {
+        let message = mistake(&format!("y = {name}(a)"));
+        assert!(message.contains(&format!("unknown function `{name}`\n")), "{message}");
+    }
+}
+
+#[test]
+fn arguments_may_be_named_or_none() {
+    for (call, plain) in [
+        ("clip(a, 0, None)", "maximum(a, 0)"),
+        ("np.clip(a, None, b,)", "minimum(a, b)"),
+        ("clip(a, a_max=1, a_min=b)", "clip(a, b, 1)"),
+        ("a.clip(max=1, min=None, out=None)", "minimum(a, 1)"),
+        ("clip(u, -5, 1000)", "u"),
+        ("clip(k, -1000, 7)", "minimum(k, 7)"),
+        ("round(a, decimals=2)", "round(a * 100) / 100"),
+        ("a.round(-1)", "round(a / 10) * 10"),
+        ("exp(a, where=True, dtype=None)", "exp(a)"),
+        ("z.real * z.imag", "real(z) * imag(z)"),
+        ("~u ^ 2", "bitwise_xor(bitwise_xor(u, 255), 2)"),
+    ] {
+        assert_eq!(parse(&format!("y = {call}")), parse(&format!("y = {plain}")), "{call}");
+    }
 }
 
 #[test]
@@ -234,12 +283,13 @@ fn a_graph_reads_back_from_its_text() {
 fn no_text_panics() {
     let pieces: Vec<_> =
         "y = ( ) , . a z p u big 1 0.5 2j 1e99 99999999999999999999999 - ** // % < & ~ \
-        if else not np where clip sign isinf f16 i8 bool complex astype ; \n \\ # é"
+        if else not np where clip sign isinf f16 i8 bool complex astype None min round real ^ \
+        nextafter ; \n \\ # é"
             .split(' ')
             .collect();
     let mut rng = fastrand::Rng::with_seed(1);
     let mut accepted = 0;
-    for _ in 0..30_000 {
+    for _ in 0..40_000 {
         let words: Vec<_> =
             (0..rng.usize(1..7)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
         let text = format!("y = {}", words.join(if rng.bool() { " " } else { "" }));

@@ -85,6 +85,15 @@ fn inexact(dtype: DType) -> DType {
     if Kind::of(dtype) < Kind::Real { dtype.promote(DType::F16) } else { dtype }
 }
 
+/// The type in which two values meet for a function that integers lack.
+pub(super) fn inexact_type(left: Value<'_>, right: Value<'_>) -> DType {
+    match (left.is_typed(), right.is_typed()) {
+        (true, true) => inexact(left.dtype()).promote(inexact(right.dtype())),
+        (false, false) => common_type(left, right).promote(DType::F64),
+        _ => inexact(common_type(left, right)),
+    }
+}
+
 /// Adds the steps for an operation on values of any types. The builder records what is wrong.
 #[derive(Clone, Copy)]
 pub(super) struct Typer<'b>(pub(super) &'b FusedBuilder);
@@ -122,11 +131,14 @@ impl<'b> Typer<'b> {
     }
 
     /// `values`, with those whose type is settled in one type, so that the rest all take that.
-    pub(super) fn joined<const N: usize>(self, values: [Value<'b>; N]) -> [Value<'b>; N] {
-        let typed = values.iter().filter(|value| value.is_typed());
+    pub(super) fn joined<const N: usize>(
+        self,
+        values: [Option<Value<'b>>; N],
+    ) -> [Option<Value<'b>>; N] {
+        let typed = values.iter().flatten().filter(|value| value.is_typed());
         let common = DType::promote_all(typed.map(|value| value.dtype()));
-        values.map(|value| match common {
-            Some(dtype) if value.is_typed() => Value::Typed(self.convert(value, dtype)),
+        values.map(|value| match common.zip(value) {
+            Some((dtype, own)) if own.is_typed() => Some(Value::Typed(self.convert(own, dtype))),
             _ => value,
         })
     }
@@ -136,12 +148,24 @@ impl<'b> Typer<'b> {
         like(operands, self.0.apply(primitive, &converted))
     }
 
+    /// `formula` of `operands`, each converted to `dtype`.
+    pub(super) fn composed<const N: usize>(
+        self,
+        operands: [Value<'b>; N],
+        dtype: DType,
+        formula: impl FnOnce([Expr<'b>; N]) -> Expr<'b>,
+    ) -> Value<'b> {
+        like(&operands, formula(operands.map(|value| self.convert(value, dtype))))
+    }
+
     pub(super) fn unary(self, operator: UnaryOp, value: Value<'b>) -> Value<'b> {
-        use UnaryOp::{Ceil, Floor, Negate, Not, Reciprocal, Relu};
+        use UnaryOp::{Ceil, Floor, Imag, Negate, Not, Reciprocal, Relu, Sign, Trunc};
         let own = value.dtype();
         let dtype = match operator {
             Not => DType::Bool,
-            Ceil | Floor | Relu if own == DType::Bool => return value,
+            Ceil | Floor | Relu | Trunc if own == DType::Bool => return value,
+            Imag if !own.is_complex() => return self.composed([value], own, |[x]| x.imag()),
+            Sign if own == DType::Bool => DType::I64,
             Negate if own == DType::Bool && !value.is_typed() => DType::I64,
             Reciprocal if own.is_integer() && value.is_typed() => {
                 // NumPy truncates the quotient.
@@ -160,13 +184,13 @@ impl<'b> Typer<'b> {
     }
 
     pub(super) fn binary(self, operator: BinaryOp, left: Value<'b>, right: Value<'b>) -> Value<'b> {
-        use BinaryOp::{Add, And, BitAnd, BitOr, Div, FloorDiv, LogAddExp, Mul, Or, Pow};
-        use BinaryOp::{ShiftLeft, ShiftRight, Sub};
+        use BinaryOp::*;
         let is_typed = left.is_typed() || right.is_typed();
         let common = common_type(left, right);
         let operator = match operator {
             BitAnd if common == DType::Bool => And,
             BitOr if common == DType::Bool => Or,
+            BitXor if common == DType::Bool => NotEqual,
             other => other,
         };
         let is_exact = Kind::of(common) < Kind::Real;
@@ -175,18 +199,22 @@ impl<'b> Typer<'b> {
             And | Or => DType::Bool,
             Div if is_exact => DType::F64,
             Pow if is_exact && has_negative_exponent && !is_typed => DType::F64,
-            LogAddExp if left.is_typed() && right.is_typed() => {
-                inexact(left.dtype()).promote(inexact(right.dtype()))
-            }
-            LogAddExp if is_typed => inexact(common),
-            LogAddExp => common.promote(DType::F64),
-            Pow | FloorDiv | ShiftLeft | ShiftRight if common == DType::Bool && is_typed => {
-                DType::I8
-            }
-            Add | Sub | Mul | Pow | FloorDiv | ShiftLeft | ShiftRight
-                if common == DType::Bool && !is_typed =>
+            Complex if is_exact => DType::F64,
+            Add | Sub | Mul if common == DType::Bool && !is_typed => DType::I64,
+            Sub => common,
+            // NumPy takes the first type that has the operator and holds the operands.
+            _ if common == DType::Bool
+                && !operator.supports(common)
+                && operator.supports(DType::I8) =>
             {
-                DType::I64
+                if is_typed {
+                    DType::I8
+                } else {
+                    DType::I64
+                }
+            }
+            _ if !operator.supports(DType::I8) && operator != Div && operator != Complex => {
+                inexact_type(left, right)
             }
             _ => common,
         };
@@ -291,6 +319,9 @@ fn fold(operator: BinaryOp, left: Number, right: Number, dtype: DType) -> Option
     let is_whole = |number| matches!(number, Number::Bool(_) | Number::Integer(_));
     let is_fraction = operator == BinaryOp::Div;
     match Kind::of(dtype) {
+        _ if operator == BinaryOp::Complex => {
+            Some(Number::Complex(crate::Complex::new(left.to_real()?, right.to_real()?)))
+        }
         Kind::Integer | Kind::Real if is_whole(left) && is_whole(right) && !is_fraction => {
             in_kind(Kind::Integer).or_else(|| in_kind(Kind::Real))
         }

@@ -1,4 +1,5 @@
-//! Rewrites that shorten a graph. Each is one walk over the steps, and none changes a special value.
+//! Rewrites of a graph. Each is one walk over the steps, and none that shortens it changes a special
+//! value.
 
 mod constants;
 #[cfg(test)]
@@ -21,7 +22,9 @@ impl Fused {
     /// ```
     #[must_use]
     pub fn simplified(&self) -> Self {
-        Traced::new(self).simplified().graph
+        let rounded = Traced::new(self).with_outputs_rounded().simplified().graph;
+        // Roundings that are written out could take a graph past its limit.
+        if rounded.len() <= Self::MAX_STEPS { rounded } else { self.clone() }
     }
 }
 
@@ -40,6 +43,34 @@ impl Traced {
 
     pub(crate) fn simplified(&self) -> Self {
         self.with_constants_folded().with_repeats_merged().without_dead_steps()
+    }
+
+    /// Has the steps that read a half which is also an output read it as it is written, so that the
+    /// outputs agree with one another.
+    pub(crate) fn with_outputs_rounded(self) -> Self {
+        let graph = &self.graph;
+        let halves = graph.outputs().iter().filter(|&&step| graph.step_types()[step].is_half());
+        let saved: HashSet<_> = halves.map(|&step| FusedRef::Step(step)).collect();
+        let converts = |primitive| matches!(primitive, Primitive::AsType(_));
+        let reads_one = |(primitive, operands): &(Primitive, Vec<FusedRef>)| {
+            !converts(*primitive) && operands.iter().any(|operand| saved.contains(operand))
+        };
+        if !graph.steps().iter().any(reads_one) {
+            return self;
+        }
+        let builder = FusedBuilder::new();
+        let (mut steps, mut rounded) = (graph.steps().iter(), HashMap::new());
+        self.rewritten(&builder, &self.everything(), |primitive, operands| {
+            let originals = steps.next().into_iter().flat_map(|(_, originals)| originals);
+            let mut operands = operands.to_vec();
+            for (operand, original) in operands.iter_mut().zip(originals) {
+                if !converts(primitive) && saved.contains(original) {
+                    let conversion = || operand.cast(operand.dtype());
+                    *operand = *rounded.entry(original).or_insert_with(conversion);
+                }
+            }
+            builder.apply(primitive, &operands)
+        })
     }
 
     pub(crate) fn without_dead_steps(&self) -> Self {
@@ -108,7 +139,7 @@ impl Traced {
         })
     }
 
-    /// Copies the selected steps into `builder` through `rewrite`, which adds at most one.
+    /// Copies the selected steps into `builder` through `rewrite`.
     fn rewritten<'a>(
         &self,
         builder: &'a FusedBuilder,
@@ -132,8 +163,8 @@ impl Traced {
             steps.insert(step, if is_output { builder.as_step(result) } else { result });
             origins.resize(builder.step_count(), self.origins[step]);
         }
-        let graph = builder.finish(selection.outputs.iter().map(|step| steps[step]));
-        Self { graph: graph.expect("a pass keeps types and adds no step"), origins }
+        let graph = builder.finish_unlimited(selection.outputs.iter().map(|step| steps[step]));
+        Self { graph: graph.expect("a pass keeps types"), origins }
     }
 }
 

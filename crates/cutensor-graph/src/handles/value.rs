@@ -12,8 +12,8 @@ use crate::{Row, View};
 
 /// A tensor in a [`GraphBuilder`]. Its methods are those of [`Graph`](crate::Graph), which says what they do.
 ///
-/// It has `-x`, and `+ - * / & | ^ << >>` with another value or a number, which broadcast as in NumPy.
-/// For anything else there is [`map`](Self::map). A table is read when it is used, not when it was named.
+/// It has `-x`, `!x`, and `+ - * / % & | ^ << >>` with another value or a number, which broadcast as in NumPy.
+/// Every other function of an [`Expr`] is a [`map`](Self::map) away. A table is read when it is used, not when it was named.
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
     pub(super) builder: &'a GraphBuilder,
@@ -199,6 +199,7 @@ operators! {
     Sub sub for f64 i64, left f64 i64;
     Mul mul for f64 i64, left f64 i64;
     Div div for f64 i64, left f64 i64;
+    Rem rem for f64 i64, left f64 i64;
     BitAnd bitand for i64;
     BitOr bitor for i64;
     BitXor bitxor for i64;
@@ -211,6 +212,14 @@ impl ops::Neg for Value<'_> {
 
     fn neg(self) -> Self {
         self.map(|x| -x)
+    }
+}
+
+impl ops::Not for Value<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.map(|x| !x)
     }
 }
 

@@ -6,9 +6,9 @@ mod short;
 use cutensor_core::{DType, ReductionOp};
 use num_complex::Complex;
 
-use super::binary::{greatest, least};
 use super::{Kernel, LANES, Slot};
 use crate::Isa;
+use crate::math::vector::{greatest, least};
 use crate::simd::from_lanes;
 
 /// The ways to reduce a block. None reads beyond a narrow block.

@@ -51,6 +51,27 @@ template <class T> __device__ inline T complex_abs(Complex<T> z) {
     return hypot(z.re, z.im);
 }
 
+template <class T> __device__ inline T complex_real(Complex<T> z) {
+    return z.re;
+}
+
+template <class T> __device__ inline T complex_imag(Complex<T> z) {
+    return z.im;
+}
+
+template <class T> __device__ inline Complex<T> complex_round(Complex<T> z) {
+    return {rint(z.re), rint(z.im)};
+}
+
+template <class T> __device__ inline Complex<T> complex_sign(Complex<T> z) {
+    if (isinf(z.re) && !isinf(z.im)) return {copysign(T(1), z.re), 0};
+    if (isinf(z.im) && !isinf(z.re)) return {0, copysign(T(1), z.im)};
+    if (z.re == 0 && z.im == 0) return {0, 0};
+    const T scale = range_scale(fmax(fabs(z.re), fabs(z.im)));
+    const T size = hypot(z.re * scale, z.im * scale);
+    return {z.re * scale / size, z.im * scale / size};
+}
+
 // Smith's method, which never squares the divisor.
 template <class T> __device__ inline Complex<T> complex_divide(Complex<T> a, Complex<T> b) {
     if (!(fabs(b.re) >= fabs(b.im))) {
@@ -130,6 +151,24 @@ template <class T> __device__ inline Complex<T> complex_log(Complex<T> z) {
     return {log(hypot(z.re * scale, z.im * scale)) - log_scale, angle};
 }
 
+template <class T> __device__ inline Complex<T> complex_log2(Complex<T> z) {
+    const Complex<T> natural = complex_log(z);
+    return {natural.re * T(1.4426950408889634), natural.im * T(1.4426950408889634)};
+}
+
+template <class T> __device__ inline Complex<T> complex_log10(Complex<T> z) {
+    const Complex<T> natural = complex_log(z);
+    return {natural.re * T(0.4342944819032518), natural.im * T(0.4342944819032518)};
+}
+
+template <class T> __device__ inline Complex<T> complex_exp2(Complex<T> z) {
+    if (z.im == 0) return {exp2(z.re), z.im};
+    // The exponential magnifies the rounding of these products, so they are never floats.
+    const double ln_2 = 0.6931471805599453;
+    const Complex<double> result = complex_exp(Complex<double>{z.re * ln_2, z.im * ln_2});
+    return {T(result.re), T(result.im)};
+}
+
 template <class T> __device__ inline Complex<T> complex_log1p(Complex<T> z) {
     const Complex<T> plain = complex_log(Complex<T>{1 + z.re, z.im});
     if (!(fabs(z.re) < T(0.5) && fabs(z.im) < T(0.5))) return plain;
@@ -192,6 +231,57 @@ template <class T> __device__ inline Complex<T> complex_cos(Complex<T> z) {
 template <class T> __device__ inline Complex<T> complex_tan(Complex<T> z) {
     const Complex<T> turned = complex_tanh(Complex<T>{-z.im, z.re});
     return {turned.im, -turned.re};
+}
+
+// Kahan's method for the inverse sine and cosine. With z moved to the first quadrant, it gives a leg
+// whose ratio to Re z is the cotangent of Re arcsin z, and then Im arcsin z.
+template <class T> __device__ inline Complex<T> arc_parts(Complex<T> z) {
+    const T x = fabs(z.re), y = fabs(z.im);
+    if (x == 0 && y != y) return {1, y};
+    // Past this, 1 is lost beside the square of z.
+    if (!(x < T(1e9) && y < T(1e9))) return {y, complex_log(z).re + T(0.6931471805599453)};
+    const Complex<T> below = complex_sqrt(Complex<T>{1 - x, -y});
+    const Complex<T> above = complex_sqrt(Complex<T>{1 + x, y});
+    return {below.re * above.re - below.im * above.im, asinh(below.re * above.im - below.im * above.re)};
+}
+
+template <class T> __device__ inline Complex<T> complex_arcsin(Complex<T> z) {
+    const Complex<T> parts = arc_parts(z);
+    return {atan2(z.re, parts.re), copysign(parts.im, z.im)};
+}
+
+template <class T> __device__ inline Complex<T> complex_arccos(Complex<T> z) {
+    const Complex<T> parts = arc_parts(z);
+    return {atan2(parts.re, z.re), -copysign(parts.im, z.im)};
+}
+
+template <class T> __device__ inline Complex<T> complex_arccosh(Complex<T> z) {
+    const Complex<T> parts = arc_parts(z);
+    return {parts.im, copysign(atan2(parts.re, z.re), z.im)};
+}
+
+template <class T> __device__ inline Complex<T> complex_arcsinh(Complex<T> z) {
+    const Complex<T> mirrored = complex_arcsin(Complex<T>{z.im, z.re});
+    return {mirrored.im, mirrored.re};
+}
+
+template <class T> __device__ inline Complex<T> complex_arctanh(Complex<T> z) {
+    const T x = fabs(z.re), y = fabs(z.im), quarter_turn = copysign(T(1.5707963267948966), z.im);
+    if (isinf(x) || isinf(y)) return {copysign(T(0), z.re), y != y ? y : quarter_turn};
+    if (x == 0 && y != y) return z;
+    if (x > T(1e9) || y > T(1e9)) {
+        const Complex<T> inverse = complex_reciprocal(z);
+        return {copysign(inverse.re, z.re), quarter_turn + inverse.im};
+    }
+    // At the pole the square of a small y would underflow.
+    const T re = x == 1 && y < T(1e-9) ? (T(0.6931471805599453) - log(y)) * T(0.5)
+                                       : log1p(4 * x / ((1 - x) * (1 - x) + y * y)) * T(0.25);
+    return {copysign(re, z.re), atan2(2 * z.im, (1 - x) * (1 + x) - y * y) * T(0.5)};
+}
+
+template <class T> __device__ inline Complex<T> complex_arctan(Complex<T> z) {
+    const Complex<T> mirrored = complex_arctanh(Complex<T>{z.im, z.re});
+    return {mirrored.im, mirrored.re};
 }
 
 template <class T>

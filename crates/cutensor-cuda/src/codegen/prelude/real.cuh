@@ -6,12 +6,25 @@ __device__ inline double add(double a, double b) { return __dadd_rn(a, b); }
 __device__ inline float multiply(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double multiply(double a, double b) { return __dmul_rn(a, b); }
 
+// -0 counts as less than 0, so that the order of a reduction does not matter.
 template <class T> __device__ inline T minimum(T a, T b) {
-    return a < b || a != a ? a : b;
+    return a < b || a != a || (a == b && signbit(a)) ? a : b;
 }
 
 template <class T> __device__ inline T maximum(T a, T b) {
-    return a > b || a != a ? a : b;
+    return a > b || a != a || (a == b && signbit(b)) ? a : b;
+}
+
+template <class T> __device__ inline T fmin_ordered(T a, T b) {
+    return a != a ? b : b != b ? a : minimum(a, b);
+}
+
+template <class T> __device__ inline T fmax_ordered(T a, T b) {
+    return a != a ? b : b != b ? a : maximum(a, b);
+}
+
+template <class T> __device__ inline T sign(T x) {
+    return x > 0 ? T(1) : x < 0 ? T(-1) : fabs(x);
 }
 
 template <class T> __device__ inline T sigmoid(T x) {
@@ -39,6 +52,21 @@ template <class T> __device__ inline T floor_divide(T a, T b) {
     const T whole = quotient - below > T(0.5) ? below + 1 : below;
     const T plain = a / b;
     return b == 0 ? plain : whole == 0 ? copysign(T(0), plain) : whole;
+}
+
+template <class T> __device__ inline T floor_remainder(T a, T b) {
+    const T rest = fmod(a, b);
+    return rest == 0 ? copysign(T(0), b) : (rest < 0) != (b < 0) ? add(rest, b) : rest;
+}
+
+template <class T> __device__ inline T signed_fmod(T a, T b) {
+    // The most negative value over -1 overflows in a division.
+    return b == 0 || b == -1 ? 0 : a % b;
+}
+
+template <class T> __device__ inline T signed_remainder(T a, T b) {
+    const T rest = signed_fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 template <class Unsigned, class T> __device__ inline T signed_floor_divide(T a, T b) {

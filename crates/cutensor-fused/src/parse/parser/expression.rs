@@ -3,6 +3,7 @@
 use super::Parser;
 use crate::number::Number;
 use crate::parse::ParsedProgram;
+use crate::parse::arguments::{Argument, operands, unknown_option};
 use crate::parse::error::{Parsed, Span, complain};
 use crate::parse::functions::{Function, Infix, Precedence};
 use crate::parse::lexer::Token;
@@ -39,11 +40,13 @@ enum Pending<'t, 'b> {
 
 struct Call<'t, 'b> {
     name: &'t str,
-    /// Whether a module, such as `np.`, came before the name.
-    is_qualified: bool,
+    /// The module, such as `np`, that came before the name.
+    module: Option<&'t str>,
     function: Function,
     opening: Span,
-    arguments: Vec<Value<'b>>,
+    arguments: Vec<Argument<'t, 'b>>,
+    /// The name of the argument that is being read.
+    keyword: Option<&'t str>,
 }
 
 impl Pending<'_, '_> {
@@ -118,7 +121,12 @@ impl<'t, 'b> Parser<'t, 'b> {
         let pending = match self.token {
             Token::Symbol("-") => prefix("-", UnaryOp::Negate, Precedence::Sign),
             Token::Symbol("+") => prefix("+", UnaryOp::Identity, Precedence::Sign),
-            Token::Symbol("~") => prefix("~", UnaryOp::Not, Precedence::Sign),
+            Token::Symbol("~") => Pending::Operator {
+                symbol: "~",
+                function: Function::Invert,
+                left: None,
+                right: Precedence::Sign,
+            },
             Token::Symbol("not") if loosest <= Precedence::Not => {
                 prefix("not", UnaryOp::Not, Precedence::Not)
             }
@@ -128,11 +136,11 @@ impl<'t, 'b> Parser<'t, 'b> {
             }
             Token::Name(_) => {
                 return match self.qualified_name()? {
-                    (name, place, is_qualified) if self.token == Token::Symbol("(") => {
-                        self.open_call(name, is_qualified, place, None)
+                    (name, place, module) if self.token == Token::Symbol("(") => {
+                        self.open_call(name, module, place, None)
                     }
-                    (name, place, false) => self.variable(name, place).map(Complete),
-                    (name, place, true) => self.constant(name, place).map(Complete),
+                    (name, place, None) => self.variable(name, place).map(Complete),
+                    (name, place, Some(_)) => self.constant(name, place).map(Complete),
                 };
             }
             _ => return self.fail("expected a name, a number or `(`"),
@@ -200,7 +208,8 @@ impl<'t, 'b> Parser<'t, 'b> {
             }
             Pending::Parenthesis => self.close(place).map(|()| Complete(operand)),
             Pending::Call(mut call) => {
-                call.arguments.push(operand);
+                call.arguments
+                    .push(Argument { keyword: call.keyword.take(), value: Some(operand) });
                 match self.accept(",")? {
                     true => self.next_argument(call, place),
                     false => self.close_call(call, place),
@@ -219,6 +228,11 @@ impl<'t, 'b> Parser<'t, 'b> {
         self.advance()?;
         let (name, place, _) = self.qualified_name()?;
         match name {
+            "real" | "imag" if self.token != Token::Symbol("(") => {
+                let part = if name == "real" { UnaryOp::Real } else { UnaryOp::Imag };
+                let function = Function::Primitive(Primitive::Unary(part));
+                self.call(function, &[receiver], place).map(Complete)
+            }
             _ if self.token != Token::Symbol("(") => complain(
                 place,
                 format!("there is no attribute `{name}` in an element-wise program"),
@@ -232,14 +246,14 @@ impl<'t, 'b> Parser<'t, 'b> {
             "where" if receiver.dtype() != DType::Bool => {
                 complain(place, "`.where` is ambiguous; write `where(condition, yes, no)`")
             }
-            _ => self.open_call(name, false, place, Some(receiver)),
+            _ => self.open_call(name, None, place, Some(receiver)),
         }
     }
 
     fn open_call(
         &mut self,
         name: &'t str,
-        is_qualified: bool,
+        module: Option<&'t str>,
         place: Span,
         receiver: Option<Value<'b>>,
     ) -> Parsed<Progress<'t, 'b>> {
@@ -247,35 +261,63 @@ impl<'t, 'b> Parser<'t, 'b> {
             return complain(place, self.unknown_function(name));
         };
         let (_, opening) = self.advance()?;
+        let receiver = receiver.map(|value| Argument { keyword: None, value: Some(value) });
         let arguments = Vec::from_iter(receiver);
-        self.next_argument(Call { name, is_qualified, function, opening, arguments }, place)
+        self.next_argument(
+            Call { name, module, function, opening, arguments, keyword: None },
+            place,
+        )
     }
 
-    fn next_argument(&mut self, call: Call<'t, 'b>, place: Span) -> Parsed<Progress<'t, 'b>> {
-        match self.token {
-            Token::Symbol(")") | Token::End => self.close_call(call, place),
-            _ => Ok(Waiting(Pending::Call(call), place)),
+    /// Reads up to the next argument that is an expression, or to the end of the call.
+    fn next_argument(&mut self, mut call: Call<'t, 'b>, place: Span) -> Parsed<Progress<'t, 'b>> {
+        loop {
+            match (self.token, call.keyword) {
+                (Token::Symbol(")") | Token::End, None) => return self.close_call(call, place),
+                (Token::Name(keyword), None) if self.peek() == Some(Token::Symbol("=")) => {
+                    call.keyword = Some(keyword);
+                    self.advance()?;
+                    self.advance()?;
+                }
+                (Token::Name("None"), keyword)
+                    if !self.names.contains_key("None")
+                        && matches!(self.peek(), Some(Token::Symbol("," | ")"))) =>
+                {
+                    call.arguments.push(Argument { keyword, value: None });
+                    call.keyword = None;
+                    self.advance()?;
+                    self.accept(",")?;
+                }
+                // The values of these are types and strings, which are no expressions.
+                (_, Some(keyword @ ("dtype" | "casting" | "order"))) => {
+                    return complain(place, unknown_option(call.name, keyword));
+                }
+                _ => return Ok(Waiting(Pending::Call(call), place)),
+            }
         }
     }
 
     fn close_call(&mut self, call: Call<'t, 'b>, place: Span) -> Parsed<Progress<'t, 'b>> {
-        let Call { name, is_qualified, function, opening, arguments } = call;
+        let Call { name, module, function, opening, arguments, .. } = call;
         self.close(opening)?;
-        // NumPy's second argument is an axis.
-        if is_qualified
-            && matches!(name, "min" | "max")
-            && matches!(arguments[..], [_] | [_, Value::Literal(Number::Integer(_))])
-        {
+        let has_axis = match &arguments[..] {
+            [_] | [_, Argument { keyword: Some("axis"), .. }, ..] => true,
+            // NumPy's second argument is an axis.
+            [_, Argument { value: Some(Value::Literal(Number::Integer(_))), .. }] => {
+                module.is_some()
+            }
+            _ => false,
+        };
+        if has_axis && matches!(name, "min" | "max") {
             let message = format!("this `{name}` is not element-wise; write `{name}imum(x, y)`");
             return complain(place, message);
         }
-        let (expected, found) = (function.arity(), arguments.len());
-        if found != expected {
-            return complain(
-                place,
-                format!("`{name}` takes {expected} argument(s), but has {found}"),
-            );
+        let operands =
+            operands(name, function, &arguments).or_else(|why| complain(place.clone(), why))?;
+        let has_float = operands.iter().flatten().any(|operand| operand.dtype().is_float());
+        if (module, name) == (Some("math"), "remainder") && has_float {
+            return complain(place, "`math.remainder` rounds to nearest, which is not supported");
         }
-        self.call(function, &arguments, place).map(Complete)
+        self.call_as(Some(name), function, &operands, place).map(Complete)
     }
 }

@@ -4,7 +4,7 @@ mod expression;
 
 use std::collections::HashMap;
 
-use super::error::{Complaint, Parsed, Span, complain, suggestion};
+use super::error::{Complaint, Parsed, Span, complain, slip_of, suggestion};
 use super::functions::{CONSTANTS, Function, Infix, MODULES, Precedence, check_logical};
 use super::lexer::{EXPONENTS, Lexer, Token};
 use super::typing::{Typer, Value, real};
@@ -88,18 +88,18 @@ impl<'t, 'b> Parser<'t, 'b> {
         Ok(())
     }
 
-    /// A name, and whether a module came before it.
-    fn qualified_name(&mut self) -> Parsed<(&'t str, Span, bool)> {
-        let mut is_qualified = false;
+    /// A name, and the module that came before it.
+    fn qualified_name(&mut self) -> Parsed<(&'t str, Span, Option<&'t str>)> {
+        let mut module = None;
         loop {
             let Token::Name(name) = self.token else {
                 return self.fail("expected a name");
             };
             let (_, place) = self.advance()?;
             if !(MODULES.contains(&name) && !self.names.contains_key(name) && self.accept(".")?) {
-                return Ok((name, place, is_qualified));
+                return Ok((name, place, module));
             }
-            is_qualified = true;
+            module = Some(name);
         }
     }
 
@@ -119,11 +119,14 @@ impl<'t, 'b> Parser<'t, 'b> {
             _ if self.names.contains_key(name) => {
                 format!("`{name}` is not a function; write `*` for a product")
             }
-            "sum" | "mean" | "prod" | "dot" | "matmul" | "softmax" => {
+            "sum" | "mean" | "prod" | "dot" | "matmul" | "softmax" | "all" | "any" | "argmax"
+            | "argmin" | "amax" | "amin" | "cumsum" | "std" | "var" => {
                 format!("`{name}` is not element-wise")
             }
             "ln" => "unknown function `ln`; did you mean `log`?".into(),
-            _ => format!("unknown function `{name}`{}", suggestion(name, Function::names())),
+            // SciPy's exponential integral is no slip for `expm1`.
+            "exp1" => "unknown function `exp1`".into(),
+            _ => format!("unknown function `{name}`{}", slip_of(name, Function::names())),
         }
     }
 
@@ -143,6 +146,12 @@ impl<'t, 'b> Parser<'t, 'b> {
         }
         let hint = match Function::named(name) {
             Some(_) => format!("; to call the function, write `{name}(…)`"),
+            None if name == "None" => {
+                return complain(
+                    place,
+                    "`None` can only be a whole argument, as in `clip(x, 0, None)`",
+                );
+            }
             None if name.contains(EXPONENTS) => "; write `**` for a power".into(),
             None if name == "π" => "; did you mean `pi`?".into(),
             None => suggestion(
@@ -170,15 +179,28 @@ impl<'t, 'b> Parser<'t, 'b> {
     pub(super) fn call(
         &mut self,
         function: Function,
-        arguments: &[Value<'b>],
+        operands: &[Value<'b>],
+        place: Span,
+    ) -> Parsed<Value<'b>> {
+        self.call_as(None, function, &Vec::from_iter(operands.iter().copied().map(Some)), place)
+    }
+
+    /// The same for a function that was called by `name`, and may have absent operands.
+    fn call_as(
+        &mut self,
+        name: Option<&str>,
+        function: Function,
+        operands: &[Option<Value<'b>>],
         place: Span,
     ) -> Parsed<Value<'b>> {
         let value = function
-            .apply(self.typer, arguments)
+            .apply(self.typer, operands)
             .map_err(|message| Complaint::new(place.clone(), message))?;
         let (count, limit) = (self.typer.0.step_count(), Fused::MAX_STEPS);
         let message = match self.typer.0.first_mistake() {
-            Some(Mistake::Step { primitive, misuse, .. }) => format!("`{primitive}` {misuse}"),
+            Some(Mistake::Step { primitive, misuse, .. }) => {
+                format!("`{}` {misuse}", name.unwrap_or(primitive.name()))
+            }
             Some(Mistake::Unrepresentable { value, dtype, .. }) => {
                 format!("{value} is not a value of {dtype}")
             }
@@ -196,11 +218,14 @@ impl<'t, 'b> Parser<'t, 'b> {
         match self.token {
             Token::Symbol(")") => self.advance().map(drop),
             Token::End | Token::Separator => complain(opening, "this `(` is never closed"),
-            Token::Symbol("=") => {
-                self.fail("unexpected `=`; arguments have no names, and `==` compares")
-            }
+            Token::Symbol("=") => self.fail("unexpected `=`; write `==` to compare"),
             _ => self.fail("expected an operator or `)`"),
         }
+    }
+
+    /// The token after the current one, if it is one.
+    fn peek(&self) -> Option<Token<'t>> {
+        self.lexer.clone().next().ok().map(|(token, _)| token)
     }
 
     fn accept(&mut self, symbol: &str) -> Parsed<bool> {

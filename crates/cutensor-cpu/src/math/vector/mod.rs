@@ -1,9 +1,15 @@
 //! Elementary functions with no branch or table, so that the compiler vectorises loops of them.
 //!
 //! Each is within 4 ULP. `BYTES` is the width of the vectors, which says whether multiply-add is
-//! an instruction.
+//! an instruction. Some give NaN for rare arguments, which their kernels then compute singly.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+pub mod complex;
+pub mod division;
+pub mod erf;
+pub mod inverse;
+pub mod power;
+
+use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
 /// `f32` or `f64`.
 pub trait Real:
@@ -13,6 +19,7 @@ pub trait Real:
     + Sub<Output = Self>
     + Mul<Output = Self>
     + Div<Output = Self>
+    + Rem<Output = Self>
     + Neg<Output = Self>
 {
     /// Chooses between the constants of single and double precision.
@@ -21,6 +28,13 @@ pub trait Real:
     fn of(value: f64) -> Self;
     fn widened(self) -> f64;
     fn magnitude(self) -> Self;
+    fn root(self) -> Self;
+    /// The whole part.
+    fn whole(self) -> Self;
+    /// The bits that are set in either.
+    fn or_bits(self, other: Self) -> Self;
+    /// The low 32 bits.
+    fn low_bits(self) -> u32;
     fn with_sign_of(self, other: Self) -> Self;
     fn fused(self, factor: Self, addend: Self) -> Self;
     /// 2 to the power of a whole number in the range of normal exponents.
@@ -47,6 +61,26 @@ macro_rules! real {
             #[inline(always)]
             fn magnitude(self) -> Self {
                 self.abs()
+            }
+
+            #[inline(always)]
+            fn root(self) -> Self {
+                self.sqrt()
+            }
+
+            #[inline(always)]
+            fn whole(self) -> Self {
+                self.trunc()
+            }
+
+            #[inline(always)]
+            fn or_bits(self, other: Self) -> Self {
+                Self::from_bits(self.to_bits() | other.to_bits())
+            }
+
+            #[inline(always)]
+            fn low_bits(self) -> u32 {
+                self.to_bits() as _
             }
 
             #[inline(always)]
@@ -81,7 +115,7 @@ macro_rules! real {
 real!(f32, u32);
 real!(f64, u64);
 
-/// The magnitude up to which [`sin_cos`] is accurate.
+/// The magnitude up to which [`sin_cos`] and [`tan`] are accurate.
 pub const TRIGONOMETRIC_LIMIT: f64 = 1e6;
 /// The magnitude up to which [`sinh`] and [`cosh`] have no overflow on the way.
 pub const HYPERBOLIC_LIMIT: f64 = 80.0;
@@ -112,6 +146,26 @@ fn choose<T>(condition: bool, yes: T, no: T) -> T {
     if condition { yes } else { no }
 }
 
+/// NaN where `condition` holds.
+#[inline(always)]
+pub fn unless<T: Real>(condition: bool, value: T) -> T {
+    choose(condition, T::of(f64::NAN), value)
+}
+
+/// The lesser, or NaN if either is. −0 is less than 0.
+#[inline(always)]
+pub fn least<T: Real>(x: T, y: T) -> T {
+    // Each choice is one instruction. They differ only at zeros and NaN, where the bits of −0 and of
+    // NaN prevail.
+    choose(x < y, x, y).or_bits(choose(y < x, y, x))
+}
+
+/// The greater, or NaN if either is. 0 is greater than −0.
+#[inline(always)]
+pub fn greatest<T: Real>(x: T, y: T) -> T {
+    -(-choose(x > y, x, y)).or_bits(-choose(y > x, y, x))
+}
+
 /// Leaves NaN as it is.
 #[inline(always)]
 fn clamp<T: Real>(x: T, low: T, high: T) -> T {
@@ -119,16 +173,17 @@ fn clamp<T: Real>(x: T, low: T, high: T) -> T {
     choose(raised > high, high, raised)
 }
 
-#[inline(always)]
-fn multiply_add<T: Real, const BYTES: usize>(x: T, factor: T, addend: T) -> T {
-    if BYTES > 16 || cfg!(target_arch = "aarch64") {
-        x.fused(factor, addend)
-    } else {
-        x * factor + addend
-    }
+/// Whether the instruction set with vectors of `bytes` multiplies and adds with one rounding.
+pub const fn has_multiply_add(bytes: usize) -> bool {
+    bytes > 16 || cfg!(target_arch = "aarch64")
 }
 
-/// The sum of `coefficient(n)·xⁿ` for n up to `degree`, which is at most 11.
+#[inline(always)]
+fn multiply_add<T: Real, const BYTES: usize>(x: T, factor: T, addend: T) -> T {
+    if const { has_multiply_add(BYTES) } { x.fused(factor, addend) } else { x * factor + addend }
+}
+
+/// The sum of `coefficient(n)·xⁿ` for n up to `degree`, which is at most 23.
 #[inline(always)]
 fn polynomial<T: Real, const BYTES: usize>(
     x: T,
@@ -144,8 +199,20 @@ fn polynomial<T: Real, const BYTES: usize>(
             }
         )*};
     }
-    terms!(10 9 8 7 6 5 4 3 2 1 0);
+    terms!(22 21 20 19 18 17 16 15 14 13 12 11 10 9 8 7 6 5 4 3 2 1 0);
     sum
+}
+
+/// The polynomial with the coefficients for `T`, lowest first.
+#[inline(always)]
+fn fitted<T: Real, const BYTES: usize>(x: T, single: &[f64], double: &[f64]) -> T {
+    let table = if T::IS_SINGLE { single } else { double };
+    polynomial::<T, BYTES>(
+        x,
+        table.len() - 1,
+        #[inline(always)]
+        |power| table[power],
+    )
 }
 
 /// ln 2 in two parts; multiples of the first are exact.
@@ -163,9 +230,21 @@ fn exp_parts<T: Real, const BYTES: usize>(x: T) -> (T, T) {
     let (high, low) = ln_2::<T>();
     let k = multiply_add::<T, BYTES>(x, T::of(std::f64::consts::LOG2_E), rounder()) - rounder();
     let rest = multiply_add::<T, BYTES>(k, -low, multiply_add::<T, BYTES>(k, -high, x));
+    (k, multiply_add::<T, BYTES>(rest * rest, exp_tail::<T, BYTES>(rest), rest))
+}
+
+/// (eˣ − 1 − x)/x², for |x| up to ½ ln 2.
+#[inline(always)]
+fn exp_tail<T: Real, const BYTES: usize>(x: T) -> T {
     let degree = if T::IS_SINGLE { 5 } else { 11 };
-    let tail = polynomial::<T, BYTES>(rest, degree, |power| INVERSE_FACTORIALS[power + 2]);
-    (k, multiply_add::<T, BYTES>(rest * rest, tail, rest))
+    polynomial::<T, BYTES>(x, degree, |power| INVERSE_FACTORIALS[power + 2])
+}
+
+/// Two normal numbers whose product is 2ᵏ.
+#[inline(always)]
+fn scale_factors<T: Real, const BYTES: usize>(k: T) -> (T, T) {
+    let half = multiply_add::<T, BYTES>(k, T::of(0.5), rounder()) - rounder();
+    (half.power_of_two(), (k - half).power_of_two())
 }
 
 #[inline(always)]
@@ -177,9 +256,8 @@ fn exp_limit<T: Real>() -> T {
 #[inline(always)]
 fn exp_factors<T: Real, const BYTES: usize>(x: T) -> (T, T) {
     let (k, small) = exp_parts::<T, BYTES>(clamp(x, -exp_limit::<T>(), exp_limit()));
-    let half = multiply_add::<T, BYTES>(k, T::of(0.5), rounder()) - rounder();
-    let scale = half.power_of_two();
-    (multiply_add::<T, BYTES>(small, scale, scale), (k - half).power_of_two())
+    let (first, second) = scale_factors::<T, BYTES>(k);
+    (multiply_add::<T, BYTES>(small, first, first), second)
 }
 
 #[inline(always)]
@@ -205,23 +283,44 @@ pub fn expm1<T: Real, const BYTES: usize>(x: T) -> T {
     choose(x.magnitude() < T::of(1e-20), x, halved + halved)
 }
 
+/// As [`Real::split`], for subnormal numbers too.
 #[inline(always)]
-pub fn log<T: Real, const BYTES: usize>(x: T) -> T {
+fn split_positive<T: Real>(x: T) -> (T, T) {
     let is_tiny = x < T::of(1e-30);
     let (fraction, exponent) = choose(is_tiny, x * T::of((1u64 << 60) as f64), x).split();
-    let exponent = choose(is_tiny, exponent - T::of(60.0), exponent);
+    (fraction, choose(is_tiny, exponent - T::of(60.0), exponent))
+}
+
+/// log(1 + f) − f + `addend`, where 1 + f is between √½ and √2.
+#[inline(always)]
+fn log_series<T: Real, const BYTES: usize>(f: T, addend: T) -> T {
     // log(1 + f) = 2 atanh(s), arranged so that the rounded terms are small beside f.
-    let f = fraction - T::of(1.0);
     let s = f / (T::of(2.0) + f);
     let degree = if T::IS_SINGLE { 3 } else { 9 };
     let series = polynomial::<T, BYTES>(s * s, degree, |power| 2.0 / (2 * power + 3) as f64);
     let half_square = T::of(0.5) * f * f;
-    let (high, low) = ln_2::<T>();
     let tail = multiply_add::<T, BYTES>(s * s, series, half_square);
-    let small = multiply_add::<T, BYTES>(s, tail, exponent * low) - half_square;
-    let result = multiply_add::<T, BYTES>(exponent, high, small + f);
+    multiply_add::<T, BYTES>(s, tail, addend) - half_square
+}
+
+/// log(1 + f) + `exponent`·ln 2.
+#[inline(always)]
+fn log_of_parts<T: Real, const BYTES: usize>(f: T, exponent: T) -> T {
+    let (high, low) = ln_2::<T>();
+    multiply_add::<T, BYTES>(exponent, high, log_series::<T, BYTES>(f, exponent * low) + f)
+}
+
+/// A logarithm of x, given the `result` that is right if x is positive and finite.
+#[inline(always)]
+fn with_log_limits<T: Real>(x: T, result: T) -> T {
     let outside = choose(x == T::of(0.0), T::of(f64::NEG_INFINITY), T::of(f64::NAN));
     choose(x > T::of(0.0), choose(x == T::of(f64::INFINITY), x, result), outside)
+}
+
+#[inline(always)]
+pub fn log<T: Real, const BYTES: usize>(x: T) -> T {
+    let (fraction, exponent) = split_positive(x);
+    with_log_limits(x, log_of_parts::<T, BYTES>(fraction - T::of(1.0), exponent))
 }
 
 #[inline(always)]
@@ -293,9 +392,9 @@ pub fn log_add_exp<T: Real, const BYTES: usize>(x: T, y: T) -> T {
     choose(x < y, y, x) + log1p::<T, BYTES>(exp::<T, BYTES>(-gap))
 }
 
-/// The sine and the cosine.
+/// What is left of x after the nearest whole number of quarter turns, and that number's low bits.
 #[inline(always)]
-pub fn sin_cos<T: Real, const BYTES: usize>(x: T) -> (T, T) {
+fn quarter_turns<T: Real, const BYTES: usize>(x: T) -> (T, u32) {
     let wide = x.widened();
     let rounded = multiply_add::<f64, BYTES>(wide, std::f64::consts::FRAC_2_PI, rounder());
     let quadrant = rounded - rounder::<f64>();
@@ -306,13 +405,18 @@ pub fn sin_cos<T: Real, const BYTES: usize>(x: T) -> (T, T) {
     if !T::IS_SINGLE {
         rest = multiply_add::<f64, BYTES>(quadrant, -8.4784276603689e-32, rest);
     }
-    let rest = T::of(rest);
+    (T::of(rest), rounded.low_bits())
+}
+
+/// The sine and the cosine.
+#[inline(always)]
+pub fn sin_cos<T: Real, const BYTES: usize>(x: T) -> (T, T) {
+    let (rest, turns) = quarter_turns::<T, BYTES>(x);
     let square = -(rest * rest);
     let (odd, even) = if T::IS_SINGLE { (3, 5) } else { (7, 8) };
     let series = polynomial::<T, BYTES>(square, odd, |power| INVERSE_FACTORIALS[2 * power + 3]);
     let sine = multiply_add::<T, BYTES>(rest * square, series, rest);
     let cosine = polynomial::<T, BYTES>(square, even, |power| INVERSE_FACTORIALS[2 * power]);
-    let turns = rounded.to_bits() as u32;
     let (sine, cosine) =
         (choose(turns & 1 == 0, sine, cosine), choose(turns & 1 == 0, cosine, -sine));
     (
@@ -321,47 +425,29 @@ pub fn sin_cos<T: Real, const BYTES: usize>(x: T) -> (T, T) {
     )
 }
 
+/// The tangent, by Lambert's continued fraction.
 #[inline(always)]
-pub fn tan_single<const BYTES: usize>(x: f32) -> f32 {
-    let (sine, cosine) = sin_cos::<f64, BYTES>(x.into());
-    (sine / cosine) as f32
-}
-
-#[inline(always)]
-pub fn erf_single<const BYTES: usize>(x: f32) -> f32 {
-    // Least-squares fits: erf(x)/x − 1 in x² up to 1, and log(erfc(x)) in x − 1 up to 4.
-    const NEAR: [f64; 7] = [
-        0.12837917,
-        -0.37612626,
-        0.11283597,
-        -0.026854329,
-        5.189312e-3,
-        -8.018855e-4,
-        7.8824974e-5,
+pub fn tan<T: Real, const BYTES: usize>(x: T) -> T {
+    // tan(r)/r as a ratio of polynomials in r², without their constant terms.
+    const fn over<const N: usize>(mut terms: [f64; N], constant: f64) -> [f64; N] {
+        let mut index = 0;
+        while index < N {
+            terms[index] /= constant;
+            index += 1;
+        }
+        terms
+    }
+    const SINGLE: [[f64; 2]; 2] = [over([-105.0, 1.0], 945.0), over([-420.0, 15.0], 945.0)];
+    const DOUBLE: [[f64; 4]; 2] = [
+        over([-4729725.0, 135135.0, -990.0, 1.0], 34459425.0),
+        over([-16216200.0, 945945.0, -13860.0, 45.0], 34459425.0),
     ];
-    const FAR: [f64; 7] = [
-        -1.8496056,
-        -2.6389654,
-        -0.8431367,
-        -0.041419223,
-        9.741133e-3,
-        -1.7085726e-3,
-        1.5327828e-4,
-    ];
-    let near = polynomial::<f32, BYTES>(x * x, 6, |power| NEAR[power]);
-    let beyond = clamp(x.abs() - 1.0, 0.0, 3.0);
-    let (k, small) =
-        exp_parts::<f32, BYTES>(polynomial::<f32, BYTES>(beyond, 6, |power| FAR[power]));
-    let far = multiply_add::<f32, BYTES>(-1.0 - small, k.power_of_two(), 1.0);
-    choose(x.abs() < 1.0, multiply_add::<f32, BYTES>(x, near, x), far.copysign(x))
-}
-
-/// xʸ for finite x and y, with y below 2²² in magnitude and not zero.
-#[inline(always)]
-pub fn pow_single<const BYTES: usize>(x: f32, y: f32) -> f32 {
-    let magnitude = exp::<f64, BYTES>(f64::from(y) * log::<f64, BYTES>(x.abs().into())) as f32;
-    let rounded = y + rounder::<f32>();
-    let is_whole = rounded - rounder::<f32>() == y;
-    let signed = choose(is_whole & (rounded.to_bits() & 1 == 1), magnitude.copysign(x), magnitude);
-    choose((x < 0.0) & !is_whole, f32::NAN, signed)
+    let (rest, turns) = quarter_turns::<T, BYTES>(x);
+    let square = rest * rest;
+    let above = fitted::<T, BYTES>(square, &SINGLE[0], &DOUBLE[0]);
+    let above = multiply_add::<T, BYTES>(rest * square, above, rest);
+    let below = fitted::<T, BYTES>(square, &SINGLE[1], &DOUBLE[1]);
+    let below = multiply_add::<T, BYTES>(square, below, T::of(1.0));
+    let tangent = choose(turns & 1 == 0, above, -below) / choose(turns & 1 == 0, below, above);
+    choose(x == T::of(0.0), x, tangent)
 }
