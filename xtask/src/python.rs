@@ -92,7 +92,8 @@ fn module(python: &Path) -> Command {
 /// checkout, and runs an einsum there.
 pub fn install_every_route() -> Result<()> {
     let outside = tempfile::tempdir()?;
-    let (outside, target) = (outside.path(), target()?);
+    // The module's file name has no hash, so another checkout's would pass for ours in the usual folder.
+    let (outside, target) = (outside.path(), target()?.join("python/install"));
     let pip = |name: &str| -> Result<Command> {
         let system = env::var_os("PYTHON").unwrap_or_else(|| "python3".into());
         run(Command::new(system).args(["-m", "venv"]).arg(outside.join(name)))?;
@@ -105,7 +106,7 @@ pub fn install_every_route() -> Result<()> {
         Ok(pip)
     };
     run(pip("wheel")?
-        .args(["wheel", "--no-deps", "--wheel-dir", "dist"])
+        .args(["wheel", "--no-cache-dir", "--no-deps", "--wheel-dir", "dist"])
         .arg(root().join(PACKAGE)))?;
     let wheels = fs::read_dir(outside.join("dist"))?.map(|entry| Ok(entry?.path().into()));
     let wheels: Vec<OsString> = wheels.collect::<Result<_>>()?;

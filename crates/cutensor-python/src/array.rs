@@ -93,9 +93,8 @@ impl<'py> Array<'py> {
         like: Option<&Self>,
         layout: &TensorDescriptor,
     ) -> PyResult<Self> {
-        let foreign = like.filter(|like| like.is_foreign());
-        match foreign.map(|like| dlpack::empty(like, layout)).transpose()?.flatten() {
-            Some(array) => Ok(array),
+        match like.filter(|like| like.is_foreign()) {
+            Some(like) => dlpack::empty(like, layout),
             None => ndarray::empty(py, layout),
         }
     }

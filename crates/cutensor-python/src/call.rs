@@ -149,8 +149,10 @@ impl<'py> Call<'py> {
             true => &self.made[self.made.len() - prepared.plan().outputs().len()..],
             false => &self.outs,
         };
-        let result = |array: &Array<'py>| {
-            finish(array.object.clone(), is_new && array.extents.is_empty() && !array.is_foreign())
+        let result = |array: &Array<'py>| match self.model() {
+            _ if !is_new => Ok(array.object.clone()),
+            Some(model) => dlpack::adopt(model, array),
+            None => finish(array.object.clone(), array.extents.is_empty()),
         };
         match results {
             [only] => result(only),
@@ -232,9 +234,9 @@ impl<'py> Call<'py> {
     }
 }
 
-/// Assigns to an array with the same extents and place. It is the caller's `out`, or one that we made.
+/// Assigns to an array with the same extents, kind and place. It is the caller's `out`, or one that we made.
 fn copy(from: &Array<'_>, to: &Array<'_>) -> PyResult<()> {
-    if !from.is_foreign() && !to.is_foreign() {
+    if !from.is_foreign() {
         return ndarray::copy(from, to);
     }
     let py = from.object.py();

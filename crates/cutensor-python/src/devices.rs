@@ -92,9 +92,9 @@ pub fn keeping_context<T>(is_on_gpu: bool, work: impl FnOnce() -> T) -> T {
 /// Until then it is `RAYON_NUM_THREADS`, or `OMP_NUM_THREADS`, or the number of cores. A `Plan` uses no
 /// more than it was made with.
 #[pyfunction]
-pub fn set_num_threads(py: Python<'_>, threads: isize) -> PyResult<()> {
+pub fn set_num_threads(py: Python<'_>, threads: i128) -> PyResult<()> {
     guarded(|| {
-        let Ok(threads @ 1..) = usize::try_from(threads) else {
+        let Ok(threads @ 1..) = usize::try_from(threads.min(isize::MAX as i128)) else {
             let message = format!("the number of threads must be at least 1, but is {threads}");
             return Err(PyValueError::new_err(message));
         };

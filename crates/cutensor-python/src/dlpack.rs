@@ -5,13 +5,14 @@ use cutensor::{DType, TensorDescriptor, cudarc_0_19};
 use cutensor_fused::Typing;
 use dlpark::DlpackFlags;
 use dlpark::ffi::{DLDataType, DLDataTypeCode, DLDeviceType};
-use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
 use crate::array::{Access, Array, Place, Role};
-use crate::error::{OrRaise, guarded, type_name};
+use crate::buffer::Buffer;
+use crate::error::{OrRaise, guarded};
 use crate::{devices, dtype};
 
 fn helper<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -23,25 +24,31 @@ fn helper<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
 /// On a GPU, our stream waits for the work that the producer has enqueued.
 pub fn borrow<'py>(object: &Bound<'py, PyAny>, role: Role) -> PyResult<Array<'py>> {
     let is_out = matches!(role, Role::Out(_));
-    let capsule = helper(object.py(), "lend")?.call1((object, role.to_string(), is_out))?;
+    let lent = helper(object.py(), "lend")?.call1((object, role.to_string(), is_out))?;
+    let (capsule, ordinal): (Bound<'_, PyAny>, usize) = lent.extract()?;
     let loan = dlpark::python::from_dlpack(capsule.as_borrowed(), None, None)?;
     let malformed = |error| PyValueError::new_err(format!("{role} lent no valid tensor: {error}"));
     let tensor = loan.validate().map_err(malformed)?;
     let (device, DLDataType { code, bits, lanes }) = (tensor.device(), tensor.dtype());
-    let place = match (device.device_type, usize::try_from(device.device_id)) {
-        (DLDeviceType::CPU | DLDeviceType::CUDAHOST, _) => Place::Cpu,
-        (DLDeviceType::CUDA | DLDeviceType::CUDAMANAGED, Ok(ordinal)) => Place::Cuda(ordinal),
-        (DLDeviceType(kind), _) => {
+    let place = match device.device_type {
+        DLDeviceType::CPU | DLDeviceType::CUDAHOST => Place::Cpu,
+        DLDeviceType::CUDA | DLDeviceType::CUDAMANAGED => Place::Cuda(ordinal),
+        DLDeviceType(kind) => {
             return Err(PyValueError::new_err(format!(
                 "{role} is on DLPack device ({kind}, {}), which is neither the CPU nor a CUDA GPU",
                 device.device_id
             )));
         }
     };
-    let dtype = element_type(tensor.dtype()).ok_or_else(|| {
+    let dtype = DType::ALL.iter().copied().find(|&it| data_type(it) == tensor.dtype());
+    let dtype = dtype.ok_or_else(|| {
         let DLDataTypeCode(code) = code;
         dtype::unsupported(role, format!("DLPack ({code}, {bits} bits, {lanes} lane(s))"))
     })?;
+    // PyTorch has such tensors, for zeros and for tracing.
+    if tensor.data_ptr().is_null() && tensor.num_elements() > 0 {
+        return Err(PyValueError::new_err(format!("{role} has elements, but no memory")));
+    }
     let address = tensor.data_ptr().expose_provenance().wrapping_add(tensor.byte_offset() as usize);
     let strides = tensor.strides_or_compact().map_err(malformed)?;
     Ok(Array {
@@ -59,44 +66,43 @@ pub fn borrow<'py>(object: &Bound<'py, PyAny>, role: Role) -> PyResult<Array<'py
     })
 }
 
-fn element_type(DLDataType { code, bits, lanes }: DLDataType) -> Option<DType> {
-    let kind = match code {
-        _ if lanes != 1 || bits % 8 != 0 => return None,
-        DLDataTypeCode::BFLOAT if bits == 16 => return Some(DType::BF16),
-        DLDataTypeCode::BOOL => b'b',
-        DLDataTypeCode::UINT => b'u',
-        DLDataTypeCode::INT => b'i',
-        DLDataTypeCode::FLOAT => b'f',
-        DLDataTypeCode::COMPLEX => b'c',
-        _ => return None,
+pub fn data_type(dtype: DType) -> DLDataType {
+    let code = match dtype {
+        DType::Bool => DLDataTypeCode::BOOL,
+        DType::BF16 => DLDataTypeCode::BFLOAT,
+        _ if dtype.is_complex() => DLDataTypeCode::COMPLEX,
+        _ if dtype.is_float() => DLDataTypeCode::FLOAT,
+        _ if dtype.is_signed_integer() => DLDataTypeCode::INT,
+        _ => DLDataTypeCode::UINT,
     };
-    dtype::of_kind(kind, usize::from(bits / 8))
+    DLDataType { code, bits: 8 * dtype.size() as u8, lanes: 1 }
 }
 
-/// An array that the library of `like` allocates beside it, so that its pool and its stream own the
-/// memory. There is none if the library cannot, and NumPy can stand in.
-pub fn empty<'py>(like: &Array<'py>, layout: &TensorDescriptor) -> PyResult<Option<Array<'py>>> {
+/// A row-major array beside `like`. Where its library can be trusted to, that allocates it, so that
+/// the library's pool and stream own the memory.
+pub fn empty<'py>(like: &Array<'py>, layout: &TensorDescriptor) -> PyResult<Array<'py>> {
     let py = like.object.py();
-    let arguments =
-        (&like.object, PyTuple::new(py, layout.extents())?, dtype::name(layout.dtype()));
-    let object = helper(py, "empty")?.call1(arguments)?;
-    if object.is_none() && like.place == Place::Cpu {
-        return Ok(None);
+    let (shape, type_name) = (PyTuple::new(py, layout.extents())?, dtype::name(layout.dtype()));
+    let mut object = helper(py, "empty")?.call1((&like.object, shape, type_name))?;
+    if object.is_none() {
+        object = Bound::new(py, Buffer::new(py, like.place, layout)?)?.into_any();
     }
-    let array = (!object.is_none()).then(|| borrow(&object, Role::Out(0))).transpose()?;
-    match array {
-        Some(array)
-            if array.is_writable
-                && array.place == like.place
-                && array.layout_as(array.dtype)?.is_equivalent(layout) =>
-        {
-            Ok(Some(array))
-        }
-        _ => Err(PyTypeError::new_err(format!(
-            "the library of {} made no writable {layout} on {}; pass `out`",
-            type_name(&like.object),
-            like.place
-        ))),
+    let array = borrow(&object, Role::Out(0))?;
+    let found = array.layout_as(array.dtype)?;
+    if !(array.is_writable && array.place == like.place && found.is_equivalent(layout)) {
+        return Err(PyRuntimeError::new_err(format!(
+            "a writable {layout} on {} was asked for, but the library made {found} on {}",
+            like.place, array.place
+        )));
+    }
+    Ok(array)
+}
+
+/// What the caller gets for a result that [`empty`] made, once it has been handed back.
+pub fn adopt<'py>(like: &Array<'py>, result: &Array<'py>) -> PyResult<Bound<'py, PyAny>> {
+    match result.object.is_instance_of::<Buffer>() {
+        true => helper(like.object.py(), "adopt")?.call1((&like.object, &result.object)),
+        false => Ok(result.object.clone()),
     }
 }
 

@@ -60,8 +60,9 @@ pub fn prepare(equation: &str, call: &Call<'_>, settings: &Settings) -> PyResult
     Ok(prepared)
 }
 
-/// The layout for `order='K'`. It is row-major if the inputs are, or are more than two. Otherwise each
-/// axis in turn moves before those that have larger strides in the inputs, as in NumPy's iterator.
+/// The layout for `order='K'`. Each axis in turn moves before those that have larger strides in the
+/// inputs, as in NumPy's iterator. That pays where nothing is summed, and suits column-major programs.
+/// Any other result is row-major, which is as fast to write and faster for the caller to add to.
 fn like_inputs(operation: &OperationDescriptor, dtype: DType) -> PyResult<TensorDescriptor> {
     let (inputs, output) = (operation.inputs(), operation.output_modes());
     let extents = operation.output().extents();
@@ -71,7 +72,10 @@ fn like_inputs(operation: &OperationDescriptor, dtype: DType) -> PyResult<Tensor
             .map(|(&mode, (_, stride))| (mode, stride.unsigned_abs()))
     }
     let is_row_major = |input| steps(input).is_sorted_by(|outer, inner| outer.1 >= inner.1);
-    if inputs.len() > 2 || inputs.iter().all(is_row_major) {
+    let is_column_major = |input| steps(input).is_sorted_by_key(|(_, step)| step);
+    let summed = inputs.iter().flat_map(|it| it.modes()).filter(|mode| !output.contains(mode));
+    let is_followed = summed.clone().next().is_none() || inputs.iter().all(is_column_major);
+    if inputs.len() > 2 || inputs.iter().all(is_row_major) || !is_followed {
         return TensorDescriptor::contiguous(extents, dtype).or_raise();
     }
     // Whether `mode` is finer than `other` in every input that has both, if any has.
@@ -80,7 +84,6 @@ fn like_inputs(operation: &OperationDescriptor, dtype: DType) -> PyResult<Tensor
         let verdicts = inputs.iter().filter_map(|it| Some(step(it, mode)? < step(it, other)?));
         verdicts.reduce(|all, this| all && this)
     };
-    let summed = inputs.iter().flat_map(|it| it.modes()).filter(|mode| !output.contains(mode));
     let mut finest_first: Vec<Mode> = Vec::new();
     for &mode in summed.chain(output.iter().rev()) {
         if !finest_first.contains(&mode) {

@@ -34,15 +34,18 @@ impl Source {
         Self(Arc::new(Text { program, inputs, outputs }))
     }
 
+    fn __getnewargs__(&self) -> (&str, &[String], &[String]) {
+        (&self.0.program, &self.0.inputs, &self.0.outputs)
+    }
+
     /// Run the program on one operand for each input.
     fn run<'py>(
         &self,
         operands: Vec<Bound<'py, PyAny>>,
         options: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        guarded(|| {
-            let (request, options) = self.request(operands.len(), options)?;
-            Call::new(&request, &operands, &options)?.evaluate(request)
+        self.with_request(options, |request, options| {
+            Call::new(&request, &operands, options)?.evaluate(request)
         })
     }
 
@@ -52,22 +55,26 @@ impl Source {
         operands: Vec<Bound<'py, PyAny>>,
         options: &Bound<'py, PyDict>,
     ) -> PyResult<Plan> {
-        guarded(|| {
-            let (request, options) = self.request(operands.len(), options)?;
-            Plan::new(request, &operands, &options)
-        })
+        self.with_request(options, |request, options| Plan::new(request, &operands, options))
     }
 }
 
 impl Source {
-    fn request<'py>(
+    fn with_request<'py, T>(
         &self,
-        operands: usize,
         keywords: &Bound<'py, PyDict>,
-    ) -> PyResult<(Request, Options<'py>)> {
-        let options = Options::parse(keywords.py(), Some(keywords), options::OF_PROGRAM, operands)?;
-        let task = Task::Program(Arc::clone(&self.0));
-        Ok((Request { task, settings: options.settings.clone() }, options))
+        action: impl FnOnce(Request, &Options<'py>) -> PyResult<T>,
+    ) -> PyResult<T> {
+        let (py, inputs) = (keywords.py(), &self.0.inputs);
+        let outcome = guarded(|| {
+            let options = Options::parse(py, Some(keywords), options::OF_PROGRAM, inputs.len())?;
+            let task = Task::Program(Arc::clone(&self.0));
+            action(Request { task, settings: options.settings.clone() }, &options)
+        });
+        // Messages name inputs by number.
+        outcome.inspect_err(|error| {
+            let _ = error.add_note(py, format!("The inputs, from 0, are {inputs:?}."));
+        })
     }
 }
 

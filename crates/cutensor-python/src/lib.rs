@@ -2,6 +2,7 @@
 //! translates errors; the other crates compute. Comments on what Python sees are its docstrings.
 
 mod array;
+mod buffer;
 mod call;
 mod devices;
 mod dlpack;
@@ -95,6 +96,7 @@ fn with_einsum<'py, T>(
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<plan::Plan>()?;
+    module.add_class::<buffer::Buffer>()?;
     module.add_class::<fused::Source>()?;
     for function in [
         wrap_pyfunction!(evaluate, module),

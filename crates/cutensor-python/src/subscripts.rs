@@ -27,9 +27,9 @@ pub fn parse<'py>(arguments: &Bound<'py, PyTuple>) -> PyResult<Parsed<'py>> {
     }
     let first = arguments.get_borrowed_item(0)?;
     let equation = if let Ok(text) = first.cast::<PyString>() {
-        text.to_string_lossy().into_owned()
+        text.to_str()?.to_owned()
     } else if let Ok(bytes) = first.cast::<PyBytes>() {
-        String::from_utf8_lossy(bytes.as_bytes()).into_owned()
+        bytes.call_method0("decode")?.extract()?
     } else {
         return interleaved(&Vec::from_iter(arguments));
     };

@@ -19,7 +19,8 @@ CPU, CUDA = 1, 2
 NON_BLOCKING = 1
 # Where a DLTensor lies in each kind of capsule, and its fields in that.
 TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
-DEVICE_OFFSET, TYPE_CODE_OFFSET, BFLOAT = 8, 20, 4
+DEVICE_OFFSET, TYPE_CODE_OFFSET = 8, 20
+FLOAT, BFLOAT = 2, 4
 
 bfloat16 = np.dtype(ml_dtypes.bfloat16)
 globals().update({np.dtype(code).name: np.dtype(code) for code in "?BHILbhilefdFD"})
@@ -99,26 +100,39 @@ class _Block:
     """GPU memory, which NumPy describes and never touches."""
 
     def __init__(self, device, size):
-        self.address, self.size = device.allocate(self, size), size
         self.__array_interface__ = {
-            "data": (self.address, False),
+            "data": (device.allocate(self, size), False),
             "shape": (size,),
             "typestr": "|u1",
             "version": 3,
         }
 
 
+class _Capsule:
+    """Lets a capsule's device and type be changed, so that NumPy can make and take any."""
+
+    def __init__(self, capsule):
+        name = _capsule_name(capsule)
+        tensor = _capsule_pointer(capsule, name) + TENSOR_OFFSETS[name]
+        self.capsule = capsule
+        self.device = (ctypes.c_int * 2).from_address(tensor + DEVICE_OFFSET)
+        self.code = ctypes.c_uint8.from_address(tensor + TYPE_CODE_OFFSET)
+
+    def __dlpack__(self, **_):
+        return self.capsule
+
+
 class Array:
-    def __init__(self, layout, device=None, block=None):
-        self.layout, self.device, self.block = layout, device, block
+    def __init__(self, layout, device=None):
+        self.layout, self.device = layout, device
         self.shape, self.dtype = layout.shape, layout.dtype
 
     def __getitem__(self, index):
-        return Array(self.layout[index], self.device, self.block)
+        return Array(self.layout[index], self.device)
 
     @property
     def T(self):
-        return Array(self.layout.T, self.device, self.block)
+        return Array(self.layout.T, self.device)
 
     def __dlpack_device__(self):
         return (CUDA, self.device.ordinal) if self.device else (CPU, 0)
@@ -130,22 +144,21 @@ class Array:
             assert stream is None
         is_bfloat = self.dtype == bfloat16
         layout = self.layout.view("f2") if is_bfloat else self.layout
-        capsule = layout.__dlpack__(max_version=max_version)
-        name = _capsule_name(capsule)
-        tensor = _capsule_pointer(capsule, name) + TENSOR_OFFSETS[name]
-        (ctypes.c_int * 2).from_address(tensor + DEVICE_OFFSET)[:] = self.__dlpack_device__()
+        lent = _Capsule(layout.__dlpack__(max_version=max_version))
+        lent.device[:] = self.__dlpack_device__()
         if is_bfloat:
-            ctypes.c_uint8.from_address(tensor + TYPE_CODE_OFFSET).value = BFLOAT
-        return capsule
+            lent.code.value = BFLOAT
+        return lent.capsule
 
     def get(self):
-        if not self.device:
+        if not self.device or not self.layout.size:
             return self.layout.copy()
-        device, block, host = self.device, self.block, np.empty(self.block.size, "u1")
-        ends = c_void_p(host.ctypes.data), c_void_p(block.address)
-        device.call("cuMemcpyDtoHAsync_v2", *ends, c_size_t(block.size), device.stream)
+        start, end = np.lib.array_utils.byte_bounds(self.layout)
+        device, host = self.device, np.empty(end - start, "u1")
+        ends = c_void_p(host.ctypes.data), c_void_p(start)
+        device.call("cuMemcpyDtoHAsync_v2", *ends, c_size_t(host.size), device.stream)
         device.call("cuStreamSynchronize", device.stream)
-        offset = self.layout.ctypes.data - block.address if self.layout.size else 0
+        offset = self.layout.ctypes.data - start
         return np.ndarray(self.shape, self.dtype, host, offset, self.layout.strides)
 
 
@@ -153,7 +166,7 @@ def empty(shape, *, dtype, device):
     if not device:
         return Array(np.empty(shape, dtype))
     block = _Block(device, int(np.prod(shape)) * dtype.itemsize)
-    return Array(np.asarray(block).view(dtype).reshape(shape), device, block)
+    return Array(np.asarray(block).view(dtype).reshape(shape), device)
 
 
 def asarray(values, device=None):
@@ -161,11 +174,19 @@ def asarray(values, device=None):
     if not device:
         return Array(values)
     array = empty(values.shape, dtype=values.dtype, device=device)
-    ends = c_void_p(array.block.address), c_void_p(values.ctypes.data)
+    ends = c_void_p(array.layout.ctypes.data), c_void_p(values.ctypes.data)
     device.call("cuMemcpyHtoDAsync_v2", *ends, c_size_t(values.nbytes), device.stream)
     return array
 
 
 def from_dlpack(other):
-    """It asks for an array as the protocol says, but no test needs it to make one of its own."""
-    return other.__dlpack__(stream=gpu(other.__dlpack_device__()[1]).stream.value or 1)
+    kind, ordinal = other.__dlpack_device__()
+    device = gpu(ordinal) if kind == CUDA else None
+    stream = device and (device.stream.value or 1)
+    taken = _Capsule(other.__dlpack__(stream=stream, max_version=(1, 0)))
+    assert tuple(taken.device) == (kind, ordinal)
+    taken.device[:] = CPU, 0
+    if taken.code.value != BFLOAT:
+        return Array(np.from_dlpack(taken), device)
+    taken.code.value = FLOAT
+    return Array(np.from_dlpack(taken).view(bfloat16), device)

@@ -40,20 +40,24 @@ class Library:
         return self.device.on(self.device.new_stream()) if self.device else contextlib.nullcontext()
 
 
+@pytest.fixture(params=["trusted", "unknown"])
+def trust(request, monkeypatch):
+    """Has the producer treated as PyTorch and CuPy are, or as any other library."""
+    if request.param == "trusted":
+        monkeypatch.setattr(_dlpack, "STREAM_ORDERED", {"producer"})
+
+
 @pytest.fixture(
     params=[
         "cpu",
         pytest.param("simulator", marks=simulated),
-        pytest.param("simulator, waiting", marks=simulated),
         pytest.param("simulator, default stream", marks=simulated),
     ]
 )
-def library(request, monkeypatch):
+def library(request, trust):
     if request.param == "cpu":
         yield Library(None)
         return
-    if "waiting" not in request.param:
-        monkeypatch.setattr(_dlpack, "STREAM_ORDERED", {"producer"})
     gpu = producer.gpu(0)
     with gpu.on(producer.c_void_p() if "default" in request.param else gpu.stream):
         yield Library(gpu)
@@ -88,7 +92,7 @@ class Legacy:
     """It predates versions, and belongs to no library that makes arrays."""
 
     def __init__(self, array):
-        self.array = array
+        self.array, self.shape = array, array.shape
 
     def __dlpack_device__(self):
         return self.array.__dlpack_device__()
@@ -99,6 +103,18 @@ class Legacy:
 
 def test_a_producer_that_makes_no_arrays_gets_numpys():
     assert_array_equal(ct.einsum("ij,jk", Legacy(A), Legacy(B)), A @ B, strict=True)
+
+
+def test_a_tensor_with_no_memory_is_refused():
+    class Hollow(Legacy):
+        def __dlpack__(self):
+            lent = producer._Capsule(A.__dlpack__())
+            start = producer.ctypes.addressof(lent.device) - producer.DEVICE_OFFSET
+            producer.c_void_p.from_address(start).value = None
+            return lent.capsule
+
+    with pytest.raises(ValueError, match="input 0 has elements, but no memory"):
+        ct.einsum("ij->", Hollow(A))
 
 
 def test_refusals_name_the_argument():
@@ -112,16 +128,25 @@ def test_refusals_name_the_argument():
 
 
 @simulated
-def test_simulator_takes_out_from_a_producer_that_makes_no_arrays():
-    a, out = (producer.asarray(it, producer.gpu(0)) for it in (A, B))
-    with pytest.raises(TypeError, match="pass `out`"):
-        ct.einsum("ij->ji", Legacy(a))
-    ct.einsum("ij->ji", Legacy(a), out=Legacy(out))
-    assert_array_equal(out.get(), A.T)
+def test_simulator_gives_a_producer_that_makes_no_arrays_a_buffer():
+    result = ct.transpose(Legacy(producer.asarray(A[1:], producer.gpu(0))))
+    assert (result.shape, result.dtype) == ((24, 23), "float32")
+    assert_array_equal(producer.from_dlpack(ct.transpose(result)).get(), A[1:])
 
 
 @simulated
-def test_simulator_runs_on_the_operands_gpu_and_leaves_the_current_one():
+def test_simulator_frees_a_buffer_after_its_consumers_work():
+    gpu = producer.gpu(0)
+    result = ct.transpose(producer.asarray(A, gpu))
+    address = producer.c_void_p(result.layout.ctypes.data)
+    gpu.call("cuMemsetD8Async", address, 0, producer.c_size_t(A.nbytes), gpu.stream)
+    memory = weakref.ref(result.layout)
+    del result
+    assert memory() is None
+
+
+@simulated
+def test_simulator_runs_on_the_operands_gpu_and_leaves_the_current_one(trust):
     first, second = (producer.asarray(A, producer.gpu(ordinal)) for ordinal in (0, 1))
     producer.driver("cuCtxSetCurrent", first.device.context)
     plan = ct.plan("ij,jk", second, second)

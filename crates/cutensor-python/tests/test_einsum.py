@@ -199,6 +199,7 @@ READ_ONLY = np.broadcast_to(0.0, (2, 4))
         ((A, [0, -1]), {}, ValueError, "input 0 has the label -1"),
         ((A, [0, 1.5]), {}, TypeError, "input 0 must list integers or `...`, but has float"),
         (("ij→i", A), {}, ValueError, "the arrow is written '->'"),
+        ((b"\xe1\xe2", np.eye(2)), {}, ValueError, "can't decode"),
         (("i,i", ["a"], [1]), {}, TypeError, "input 0 is of type <U1"),
         (("i,ij", [1], [[1], [1, 2]]), {}, ValueError, "It is input 1"),
         (None, {"out": np.zeros((4, 2))}, ValueError, r"\[4, 2\], but the result has \[2, 4\]"),

@@ -1,5 +1,7 @@
 """Fused programs, beside the same text in NumPy."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -23,6 +25,8 @@ ROW = RNG.integers(-9, 9, 40, dtype="i1")
         "ROW * rate",
         "(A.astype(np.float64) + e) * swapped",
         "rate * count",
+        "np.clip(A, min=rate, max=None) + (A * turn).imag",
+        "A <= rate",
     ],
 )
 def test_an_expression_has_numpys_types_and_values(text):
@@ -36,6 +40,16 @@ def test_names_come_from_the_dicts_and_not_from_assignments_or_functions():
     text = "\ufeff# y = nothing\nt = exp(x)\nx += pi * z; y = t - x"
     assert_allclose(ct.evaluate(text, scope, {"z": B}), np.exp(A) - (A + np.pi * B), atol=1e-5)
     assert_array_equal(ct.evaluate("\n  # twice, x = 2x\n  x + x\n", scope), A + A)
+
+
+def test_the_inputs_are_the_names_that_are_read():
+    text = "y = np.clip(x.astype(float32), min=low, max=None) * z.real + pi; w = y + v"
+    assert ct.Program(text).inputs == ("x", "low", "z", "v")
+
+
+def test_a_program_can_be_sent_to_another_process():
+    program = pickle.loads(pickle.dumps(ct.Program("y = a - b; z = y", ["b", "a"], ["y"])))
+    assert_array_equal(program(A, B), B - A)
 
 
 def test_numbers_may_change_between_calls():
@@ -81,6 +95,7 @@ def test_column_major_inputs_give_such_a_result():
         (lambda: ct.evaluate("A + absent"), ValueError, "`absent` is not an input"),
         (lambda: ct.evaluate("A × B"), ValueError, r"write `\*`"),
         (lambda: ct.evaluate(""), ValueError, "expected"),
+        (lambda: ct.Program("a + b")(A, "B"), TypeError, r'(?s)input 1 .*are \["a", "b"\]'),
         (lambda: ct.evaluate(3), TypeError, "a program is a str"),
         (lambda: ct.evaluate("A", out=ROW.copy()), TypeError, "from float32 to int8"),
         (lambda: ct.evaluate("A", out=(A, B)), ValueError, "`out` has 2 array"),

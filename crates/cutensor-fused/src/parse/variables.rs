@@ -47,7 +47,8 @@ impl ParsedProgram {
             match *window {
                 [_, _, Separator, _] => known.extend(target.take()),
                 [_, Separator, Name(name), Symbol("=")] => target = Some(name),
-                [_, _, _, Symbol("(")] if matches!(window[2], Name(_)) => {}
+                // Functions, and the names of their arguments.
+                [_, _, Name(_), Symbol("(" | "=")] | [_, _, Name("None"), _] => {}
                 [_, Symbol("."), ..] | [Name("astype"), Symbol("("), ..] => {}
                 [_, _, Name(name), Symbol(".")] if MODULES.contains(&name) => {}
                 [_, _, Name(name), _] if known.insert(name) => {

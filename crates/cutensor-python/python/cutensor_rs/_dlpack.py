@@ -1,7 +1,7 @@
 """What the compiled module asks of the libraries whose arrays come through DLPack.
 
 On a GPU all our work is on CUDA's legacy default stream. A producer makes that wait for its own work
-when it lends an array. Afterwards its stream is made to wait for ours.
+when it lends an array. Afterwards its stream is made to wait for ours, or else the host waits.
 """
 
 import contextlib
@@ -10,53 +10,75 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ._native import order_before
+import numpy as np
+
+from ._native import Buffer, order_before
 
 _VERSION = (1, 3)
 _CUDA_DEVICE_TYPES = (2, 13)
 _LEGACY_STREAM = 1
 
-# Their `from_dlpack` names the one stream on which they will go on to use, free and reuse memory.
-# The protocol promises less, so for any other library a call waits until its work is done.
+# Their `empty` makes an array that may be written, and their `from_dlpack` names the one stream on
+# which they go on to use, free and reuse memory. The protocol promises neither.
 STREAM_ORDERED = {"torch", "cupy"}
 
 
-def lend(array: Any, role: str, is_written: bool) -> Any:
-    """The array's capsule."""
+def lend(array: Any, role: str, is_written: bool) -> tuple[Any, int]:
+    """The array's capsule, and the ordinal of its device, which that of managed memory lacks."""
     # PyTorch conjugates and negates lazily, by flags that a capsule cannot carry.
-    for flag in ("conj", "neg"):
-        if hasattr(array, f"resolve_{flag}") and getattr(array, f"is_{flag}")():
-            if is_written:
-                raise ValueError(f"{role} is a lazy `{flag}` of other memory, so it is read-only")
-            array = getattr(array, f"resolve_{flag}")()
+    if hasattr(array, "resolve_neg") and (array.is_conj() or array.is_neg()):
+        if is_written:
+            raise ValueError(f"{role} is a lazy conjugate or negation, so it is read-only")
+        array = array.resolve_conj().resolve_neg()
     try:
-        is_on_gpu = array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
-        stream = {"stream": _LEGACY_STREAM} if is_on_gpu else {}
-        try:
-            return array.__dlpack__(max_version=_VERSION, **stream)
-        except TypeError:
-            return array.__dlpack__(**stream)
-    except (AttributeError, BufferError, RuntimeError) as error:
+        kind, ordinal = array.__dlpack_device__()
+        if kind not in _CUDA_DEVICE_TYPES:
+            return _capsule(array), 0
+        with _on_its_device(array):
+            return _capsule(array, stream=_LEGACY_STREAM), ordinal
+    except (AttributeError, BufferError, RuntimeError, ValueError) as error:
         raise ValueError(f"{role} cannot be borrowed through DLPack: {error}") from error
 
 
-def empty(like: Any, shape: tuple[int, ...], type_name: str) -> Any:
-    """A row-major array of the library and on the device of `like`, or None if it offers none."""
-    library = _library(like)
-    if library is None:
-        return None
-    # Some spell it `bool_`.
-    dtype = getattr(library, f"{type_name}_", None) or getattr(library, type_name, None)
-    if dtype is None:
-        raise TypeError(f"the result is of type {type_name}, which {library.__name__} lacks")
+def _capsule(array: Any, **stream: int) -> Any:
     try:
-        if library.__name__ == "cupy":
-            with like.device:
-                return library.empty(shape, dtype=dtype)
-        return library.empty(shape, dtype=dtype, device=like.device)
+        return array.__dlpack__(max_version=_VERSION, **stream)
+    except TypeError:
+        return array.__dlpack__(**stream)
+
+
+def _on_its_device(array: Any) -> Any:
+    """Makes a GPU array's device the current one, as its library needs to order its stream."""
+    library = _library(array)
+    match getattr(library, "__name__", None):
+        case "torch":
+            return library.cuda.device(array.device)
+        case "cupy":
+            return array.device
+    return contextlib.nullcontext()
+
+
+def empty(like: Any, shape: tuple[int, ...], type_name: str) -> Any:
+    """A row-major array of the library and on the device of `like`, or None if a `Buffer` is to be."""
+    library = _library(like)
+    if library is None or library.__name__ not in STREAM_ORDERED:
+        return None
+    if library.__name__ == "cupy":
+        with like.device:
+            return library.empty(shape, dtype=type_name)
+    try:
+        return library.empty(shape, dtype=getattr(library, type_name), device=like.device)
     except RuntimeError as error:
         # It is how PyTorch says so.
         raise MemoryError(f"cannot allocate {type_name}{list(shape)}: {error}") from error
+
+
+def adopt(like: Any, result: Buffer) -> Any:
+    """The result as an array of the library of `like`, or else of NumPy if that can hold it."""
+    if (library := _library(like)) is not None:
+        return library.from_dlpack(result)
+    is_on_gpu = result.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
+    return result if is_on_gpu or result.dtype == "bfloat16" else np.from_dlpack(result)
 
 
 def hand_back(arrays: Sequence[Any]) -> bool:
@@ -64,7 +86,7 @@ def hand_back(arrays: Sequence[Any]) -> bool:
     for library, array in {_library(array): array for array in arrays}.items():
         if library is None or library.__name__ not in STREAM_ORDERED:
             return False
-        relay = _Relay(array)
+        relay = _Relay(array.__dlpack_device__())
         with contextlib.suppress(_Ordered):
             library.from_dlpack(relay)
         if not relay.is_ordered:
@@ -77,29 +99,33 @@ class _Ordered(Exception):
 
 
 class _Relay:
-    """Offers an array to its own library, whose request for it names the stream to order."""
+    """Offers a library an array on a device. Its request for that names the stream to order."""
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
+    def __init__(self, device: tuple[int, int]) -> None:
+        self.device = device
         self.is_ordered = False
 
-    def __dlpack_device__(self) -> Any:
-        return self.array.__dlpack_device__()
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device
 
     def __dlpack__(self, *, stream: int | None = None, **_: Any) -> Any:
         if stream is not None and stream > _LEGACY_STREAM:
-            order_before(self.__dlpack_device__()[1], stream)
+            order_before(self.device[1], stream)
         self.is_ordered = stream != -1
         raise _Ordered
 
 
 def _library(array: Any) -> Any:
-    return _module_of(array.__class__) or getattr(array, "__array_namespace__", lambda: None)()
+    """The namespace with the `from_dlpack` that makes arrays of this kind, if there is one."""
+    package = _package(array.__class__)
+    if package is None and hasattr(array, "__array_namespace__"):
+        return array.__array_namespace__()
+    return package
 
 
 @functools.lru_cache(maxsize=64)
-def _module_of(kind: type) -> Any:
-    """The package that defines the class or a base of it, if that makes arrays."""
-    packages = (sys.modules.get(base.__module__.partition(".")[0]) for base in reversed(kind.mro()))
-    makers = (it for it in packages if hasattr(it, "empty") and hasattr(it, "from_dlpack"))
-    return next((it for it in makers if it is not sys.modules["__main__"]), None)
+def _package(kind: type) -> Any:
+    # A script that has imported such names is no library.
+    names = (base.__module__.partition(".")[0] for base in reversed(kind.mro()))
+    packages = (sys.modules.get(name) for name in names if name != "__main__")
+    return next((it for it in packages if hasattr(it, "from_dlpack")), None)

@@ -10,9 +10,8 @@ from typing import Any, Unpack
 from ._native import Plan, Source, free_names
 from ._options import ProgramOptions
 
-# A `=` that is no part of a comparison, outside comments.
-_ASSIGNMENT = re.compile(r"^[^#\r\n]*?(<<=|>>=|(?<![=!<>])=(?!=))", re.MULTILINE)
-_LEADING_BLANKS = re.compile(r"(?:[\s\ufeff]|#.*)*")
+_BLANKS = re.compile(r"(?:[\s;\ufeff]|#[^\r\n]*)*")
+_ASSIGNMENT = re.compile(r"\w+\s*(\*\*|//|<<|>>|[-+*/%&|^])?=(?!=)")
 
 
 class Program:
@@ -96,8 +95,9 @@ def _read(text: str) -> tuple[str, list[tuple[str, bool]]]:
     """The text as assignments, and its free names."""
     if not isinstance(text, str):
         raise TypeError(f"a program is a str, not {type(text).__name__}")
-    if not _ASSIGNMENT.search(text):
-        text = "result = " + _LEADING_BLANKS.sub("", text, count=1)
+    first = _BLANKS.sub("", text, count=1)
+    if not _ASSIGNMENT.match(first):
+        text = "result = " + first
     return text, free_names(text)
 
 

@@ -4,6 +4,7 @@ from typing import Any, Self, Unpack, final
 from ._options import EinsumOptions
 
 __all__ = [
+    "Buffer",
     "Plan",
     "Source",
     "__version__",
@@ -20,6 +21,22 @@ __all__ = [
 ]
 
 __version__: str
+
+@final
+class Buffer:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
 
 @final
 class Plan:
@@ -49,6 +66,7 @@ class Plan:
 @final
 class Source:
     def __new__(cls, program: str, inputs: Sequence[str], outputs: Sequence[str]) -> Self: ...
+    def __getnewargs__(self) -> tuple[str, list[str], list[str]]: ...
     def run(self, operands: Sequence[Any], options: dict[str, Any]) -> Any: ...
     def plan(self, operands: Sequence[Any], options: dict[str, Any]) -> Plan: ...
 
