@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cutensor::{OperationDescriptor, Plan, Scalar, TensorDescriptor};
 use cutensor_core::overlap::may_overlap;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
@@ -47,6 +47,9 @@ impl<'py> Call<'py> {
         let outs = match &options.out {
             None => Vec::new(),
             Some(many) if many.is_instance_of::<PyTuple>() || many.is_instance_of::<PyList>() => {
+                if many.is_empty()? {
+                    return Err(PyTypeError::new_err("`out` is empty; pass None for new arrays"));
+                }
                 let outs = many.try_iter()?.enumerate().map(|(index, it)| Array::out(&it?, index));
                 outs.collect::<PyResult<_>>()?
             }
@@ -61,7 +64,26 @@ impl<'py> Call<'py> {
             ));
         }
         call.settle_place()?;
+        call.check_outs_are_apart()?;
         Ok(call)
+    }
+
+    /// A plan would not see outputs meet that it writes through copies.
+    fn check_outs_are_apart(&self) -> PyResult<()> {
+        let span = |out: &Array<'_>| {
+            Some((out.layout_as(out.dtype).ok()?, out.address_as(out.dtype)? as i128))
+        };
+        for (second, out) in self.outs.iter().enumerate().skip(1) {
+            let meets = |other: &Array<'_>| {
+                let both = span(out).zip(span(other));
+                both.is_some_and(|(one, other)| may_overlap(&one.0, one.1, &other.0, other.1))
+            };
+            if let Some(first) = self.outs[..second].iter().position(meets) {
+                let (first, second) = (Role::Out(first), Role::Out(second));
+                return Err(PyValueError::new_err(format!("{first} and {second} overlap")));
+            }
+        }
+        Ok(())
     }
 
     /// The work runs where the arrays are. Only a single number goes to a GPU from the host.

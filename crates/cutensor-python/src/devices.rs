@@ -132,6 +132,7 @@ pub fn clear_cache(py: Python<'_>) -> PyResult<()> {
 pub fn after_fork(py: Python<'_>) {
     // Dropping a pool would take locks that one of those threads may have held.
     mem::forget(take(py));
+    crate::shutdown::forget_calls();
 }
 
 fn take(py: Python<'_>) -> State {

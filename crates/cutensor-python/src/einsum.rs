@@ -1,12 +1,12 @@
 //! The operation of an einsum, with NumPy's rules for types and for the layout of the result.
 
 use cutensor::{DType, Mode, OperandDescriptor, OperationDescriptor, TensorDescriptor};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::array::Role;
 use crate::call::Call;
-use crate::dtype::Casting;
+use crate::dtype::{self, Casting};
 use crate::error::OrRaise;
 use crate::options::{Order, Settings};
 use crate::request::{Prepared, packed};
@@ -37,6 +37,12 @@ pub fn prepare(equation: &str, call: &Call<'_>, settings: &Settings) -> PyResult
                 )));
             }
             settings.casting.check(Role::Out(0), dtype, out.dtype)?;
+            if call.reads_out() && !settings.casting.allows(out.dtype, dtype) {
+                let [old, new] = [out.dtype, dtype].map(dtype::name);
+                return Err(PyTypeError::new_err(format!(
+                    "`beta` would round the old value of `out` from {old} to {new}; leave out `dtype`"
+                )));
+            }
             out.layout_as(dtype)?
         }
         outs => {

@@ -6,6 +6,8 @@ use cutensor::ErrorKind;
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
+use crate::shutdown::InFlight;
+
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;
 }
@@ -27,6 +29,7 @@ impl<T> OrRaise<T> for cutensor::Result<T> {
 /// Turns a panic into a `RuntimeError`. PyO3's own exception for one is not an `Exception`, so it
 /// would pass a caller's handlers and end the program.
 pub fn guarded<T>(action: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+    let _call = InFlight::begin()?;
     catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref().copied()).unwrap_or("no message");

@@ -16,6 +16,7 @@ mod ndarray;
 mod options;
 mod plan;
 mod request;
+mod shutdown;
 mod subscripts;
 
 use pyo3::prelude::*;
@@ -106,6 +107,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         wrap_pyfunction!(devices::get_num_threads, module),
         wrap_pyfunction!(devices::clear_cache, module),
         wrap_pyfunction!(devices::after_fork, module),
+        wrap_pyfunction!(shutdown::close, module),
         wrap_pyfunction!(dlpack::order_before, module),
         wrap_pyfunction!(doctor::doctor, module),
         wrap_pyfunction!(doctor::prefer_wheels_in, module),

@@ -92,8 +92,13 @@ impl Plan {
                 return call.run(request, Arc::clone(&self.prepared));
             }
             self.check(&call.inputs)?;
+            let mut request = request.clone();
+            if matches!(request.task, Task::Einsum(_)) && call.outs.is_empty() {
+                // An `out` that it was planned with may have widened the arithmetic.
+                request.settings.dtype = Some(self.prepared.plan().outputs()[0].dtype());
+            }
             let prepared = Key { request: request.clone(), layouts }.prepared(&call)?;
-            call.run(request, prepared)
+            call.run(&request, prepared)
         })
     }
 

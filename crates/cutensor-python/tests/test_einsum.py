@@ -272,3 +272,15 @@ def test_transpose(axes):
 def test_bad_axes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_beta_does_not_round_the_old_out():
+    ones, total = np.ones(2, "f4"), np.full(2, 1e9 + 1)
+    with pytest.raises(TypeError, match="from float64 to float32"):
+        ct.einsum("i->i", ones, out=total, beta=1, dtype="f4")
+    assert_array_equal(ct.einsum("i->i", ones, out=total, beta=1), [1e9 + 2] * 2)
+
+
+def test_transpose_keeps_a_mask():
+    masked = np.ma.array([[1, 2], [3, 4]], mask=[[0, 1], [0, 0]])
+    assert ct.transpose(masked).tolist() == [[1, 3], [None, 4]]

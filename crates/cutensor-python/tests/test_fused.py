@@ -108,3 +108,14 @@ def test_column_major_inputs_give_such_a_result():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_out_that_would_lose_a_result_is_refused():
+    out = np.zeros(3)
+    with pytest.raises(ValueError, match="overlap"):
+        ct.evaluate("x = a + 1; y = a * 5", {"a": out[::-1]}, out=(out, out))
+    with pytest.raises(TypeError, match="empty"):
+        ct.evaluate("a + 1", {"a": out}, out=())
+    with pytest.raises(TypeError, match="when it is called"):
+        ct.Program("a + 1", out=out)
+    assert not out.any()

@@ -76,3 +76,9 @@ def test_a_file_that_is_no_tuning_file_gets_a_warning(tmp_path):
     (file := tmp_path / "thesis.tex").write_text("Chapter 1\n")
     with pytest.warns(RuntimeWarning, match="thesis.tex"):
         ct.einsum("ij,jk", X, X, tuning_file=file)
+
+
+def test_a_plan_keeps_the_type_that_its_out_gave_it():
+    x = np.full(3, 100, "i1")
+    result = ct.plan("i,i", x, x, out=np.zeros((), "i8"))(x, x)
+    assert (result, result.dtype) == (30_000, "i8")

@@ -149,3 +149,25 @@ def test_the_manuals_examples_run():
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert examples
     run("\n".join(examples))
+
+
+def test_exit_is_clean_while_daemon_threads_are_in_calls():
+    script = """
+        class Foreign:
+            def __dlpack__(self, **keywords):
+                time.sleep(0.001)
+                return np.ones(3).__dlpack__(**keywords)
+
+            def __dlpack_device__(self):
+                return 1, 0
+
+        def work(operand):
+            while True:
+                ct.einsum("i,i", operand, operand)
+
+        for operand in [Foreign(), Foreign(), np.ones(40_000, ">f8")]:
+            threading.Thread(target=work, args=[operand], daemon=True).start()
+        time.sleep(0.1)
+        print("done")
+    """
+    assert run(script) == "done"

@@ -41,5 +41,6 @@ __all__ = [
 _native.prefer_wheels_in([os.path.dirname(__path__[0]), *site.getsitepackages()])
 # GPU memory and handles go while the driver is still loaded.
 atexit.register(clear_cache)
+atexit.register(_native.close)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_native.after_fork)

@@ -74,6 +74,9 @@ def transpose(a: Any, axes: Axes | None = None, **options: Unpack[EinsumOptions]
     order = list(reversed(range(rank))) if axes is None else _positions(axes, rank, "a")
     if len(order) != rank:
         raise ValueError(f"`axes` names {len(order)} axes, but `a` has {rank}")
+    if isinstance(a, np.ndarray) and not options:
+        # This keeps a subclass, and so a mask.
+        return a.transpose(order)
     result = einsum(a, range(rank), order, **options)
     return np.asarray(result) if isinstance(result, np.generic) else result
 

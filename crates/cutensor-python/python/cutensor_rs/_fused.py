@@ -38,6 +38,8 @@ class Program:
         outputs: Sequence[str] = (),
         **options: Unpack[ProgramOptions],
     ) -> None:
+        if "out" in options:
+            raise TypeError("a program takes `out` when it is called")
         program, names = _read(text)
         if inputs is None:
             inputs = [name for name, is_constant in names if not is_constant]
