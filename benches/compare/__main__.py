@@ -2,10 +2,11 @@
 
 import argparse
 import os
+import re
 import sys
 from pathlib import Path
 
-from . import cases
+from . import cases, search
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -14,10 +15,12 @@ def parse_arguments() -> argparse.Namespace:
         "suites",
         nargs="*",
         default=list(cases.SUITES),
-        help=f"any of {', '.join(cases.SUITES)}, or a file with tab-separated columns "
-        "'equation' and 'shapes' under a header (default: every suite)",
+        help=f"any of {', '.join(cases.SUITES)}, search, or a file with tab-separated columns "
+        "'equation' and 'shapes' under a header (default: every suite but search)",
     )
-    parser.add_argument("--dtype", choices=["f32", "f64"], default="f32")
+    parser.add_argument("--dtype", choices=cases.DTYPES, default="f32")
+    parser.add_argument("--seed", type=int, default=0, help="of the cases that search draws")
+    parser.add_argument("--count", type=int, default=1000, help="how many it draws")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--filter", default="", help="only cases whose name matches this pattern")
     parser.add_argument("--without", action="append", default=[], help="leave this peer out")
@@ -61,12 +64,17 @@ def main() -> int:
     configure_peers(arguments.threads)
     from . import measure, native, report
 
+    def load(name: str) -> list[cases.Case]:
+        is_drawn = name == "search"
+        found = search.draw(arguments.seed, arguments.count) if is_drawn else cases.load(name)
+        return [case for case in found if re.search(arguments.filter, case.name)]
+
     try:
-        suites = {Path(name).stem: cases.load(name, arguments.filter) for name in arguments.suites}
+        suites = {Path(name).stem: load(name) for name in arguments.suites}
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    planner = native.Planner(arguments.library, arguments.dtype, arguments.threads)
+    planner = native.Planner(arguments.library, arguments.threads)
     bench = measure.Bench(
         planner, arguments.dtype, arguments.offset, arguments.without, arguments.tune
     )

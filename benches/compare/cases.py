@@ -3,7 +3,6 @@
 import csv
 import math
 import random
-import re
 import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,25 +14,61 @@ Shape = tuple[int, ...]
 ELEMENTS = 30_000_000
 
 
+DTYPES = {
+    "bool": "bool",
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"c{bits}": f"complex{2 * bits}" for bits in (32, 64)},
+}
+"""NumPy's names for the types. A complex one is named here for the bits of its parts."""
+
+
+@dataclass(frozen=True)
+class View:
+    """How an array that is not row-major lies in one that is."""
+
+    order: tuple[int, ...]
+    """The axes, outermost in memory first."""
+    steps: tuple[int, ...]
+    spare: tuple[int, ...]
+    """The elements left out at the end of each axis."""
+
+    def __str__(self) -> str:
+        def axis(index: int) -> str:
+            step, spare = self.steps[index], self.spare[index]
+            return f"{index}{f':{step}' if step != 1 else ''}{f'+{spare}' if spare else ''}"
+
+        return f"[{','.join(map(axis, self.order))}]"
+
+
 @dataclass(frozen=True)
 class Einsum:
     name: str
     equation: str
     shapes: list[Shape]
+    dtype: str | None = None
+    """One of `DTYPES`, in place of the one asked for."""
+    views: tuple[View | None, ...] = ()
+    """For each input and then the output. With none, all are row-major."""
+
+    @property
+    def output_shape(self) -> Shape:
+        terms, _, kept = self.equation.partition("->")
+        extents = dict(zip(terms.replace(",", ""), sum(self.shapes, ()), strict=True))
+        return tuple(extents[label] for label in kept)
 
 
 @dataclass(frozen=True)
 class Fused:
-    """Assignments that read the same in our syntax, NumPy's and numexpr's."""
+    """Assignments that read the same in our syntax and NumPy's. Outputs lie as NumPy's do."""
 
     name: str
     inputs: str
     assignments: list[tuple[str, str]]
-    length: int
-
-    @property
-    def shapes(self) -> list[Shape]:
-        return [(self.length,)] * len(self.inputs)
+    shapes: list[Shape]
+    dtype: str | None = None
+    views: tuple[View | None, ...] = ()
 
 
 Case = Einsum | Fused
@@ -118,7 +153,7 @@ def fused() -> Iterator[Case]:
     }
     for label, length in [("4K", 4096), ("16M", 1 << 24)]:
         for name, (inputs, assignments) in programs.items():
-            yield Fused(f"{name} {label}", inputs, assignments, length)
+            yield Fused(f"{name} {label}", inputs, assignments, [(length,)] * len(inputs))
 
 
 def networks() -> Iterator[Case]:
@@ -149,6 +184,5 @@ def read(path: Path) -> Iterator[Case]:
                 raise ValueError(f"{path}, line {rows.line_num}: expected {expected}") from error
 
 
-def load(suite: str, pattern: str) -> list[Case]:
-    cases = SUITES[suite]() if suite in SUITES else read(Path(suite))
-    return [case for case in cases if re.search(pattern, case.name)]
+def load(suite: str) -> Iterator[Case]:
+    return SUITES[suite]() if suite in SUITES else read(Path(suite))

@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
+from .arrays import Array
 from .cases import Case, Einsum
 
-Array = NDArray[Any]
 Reply = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
 
 
@@ -37,6 +35,8 @@ class Plan:
     description: Any
 
     def time(self, inputs: list[Array], outputs: list[Array], runs: int) -> float:
+        if self.description:
+            inputs, outputs = [], []
         words = [word for array in inputs + outputs for word in (array.ctypes.data, array.size)]
         arrays = (ctypes.c_size_t * len(words))(*words)
         counts = map(ctypes.c_size_t, (len(inputs), len(outputs), runs))
@@ -44,14 +44,22 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, path: Path, dtype: str, threads: int) -> None:
+    def __init__(self, path: Path, threads: int) -> None:
         self.library = ctypes.CDLL(str(path))
         self.library.plan.restype = ctypes.c_void_p
-        self.settings = {"dtype": dtype, "threads": threads}
+        self.threads = threads
 
-    def plan(self, contender: str, case: Case, tuning_seconds: float = 0) -> Plan:
-        request: dict[str, Any] = {"contender": contender, "shapes": case.shapes, **self.settings}
+    def plan(
+        self, contender: str, case: Case, arrays: list[Array], tuning_seconds: float = 0
+    ) -> Plan:
+        """Plans for `arrays`: the inputs and then the outputs."""
+        request: dict[str, Any] = {"contender": contender, "shapes": case.shapes}
+        request |= {"dtype": arrays[0].dtype.name, "threads": self.threads}
         request["tuning_seconds"] = tuning_seconds
+        request["arrays"] = [
+            (it.ctypes.data, it.dtype.name, it.shape, [step // it.itemsize for step in it.strides])
+            for it in arrays
+        ]
         if isinstance(case, Einsum):
             request |= {"source": case.equation, "input_names": [], "output_names": []}
         else:

@@ -11,8 +11,9 @@ import numpy as np
 import opt_einsum
 import pytblis
 
+from .arrays import Array
 from .cases import Einsum, Fused
-from .native import Array, Plan, Planner, Refused
+from .native import Plan, Planner, Refused
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,14 @@ def for_einsum(
 
     def crate(name: str) -> list[Contender]:
         try:
-            return [native(name, planner.plan(name, case), inputs, [out])]
+            return [native(name, planner.plan(name, case, [*inputs, out]), inputs, [out])]
         except Refused as refusal:
             print(f"{case.name}: {name} is left out: {refusal}", file=sys.stderr)
             return []
 
     numpy = python("numpy", lambda: [np.einsum(equation, *inputs, out=out, optimize=True)])
+    if case.dtype:
+        return [numpy, *numpy_otherwise(equation, inputs, out)]
     if len(inputs) == 2:
         return [numpy, *for_product(equation, inputs, out), *crate("tensorcontract")]
     [array] = inputs
@@ -62,6 +65,14 @@ def for_einsum(
         copy = python("memcpy", lambda: np.copyto(out.reshape(-1), array.reshape(-1)), False)
         return [numpy, *crate("strided-perm"), copy]
     return [numpy, *for_sum(equation, array, out)]
+
+
+def numpy_otherwise(equation: str, inputs: list[Array], out: Array) -> list[Contender]:
+    """NumPy's other ways, each of which is its fastest for some shapes."""
+    others = [python("numpy.loops", lambda: [np.einsum(equation, *inputs, out=out)])]
+    if len(inputs) == 1 and out.size < inputs[0].size:
+        others += [other for other in for_sum(equation, inputs[0], out) if other.is_rival]
+    return others
 
 
 def for_product(equation: str, inputs: list[Array], out: Array) -> list[Contender]:
@@ -84,22 +95,30 @@ def for_sum(equation: str, array: Array, out: Array) -> list[Contender]:
     labels, _, kept = equation.partition("->")
     if "->" in equation and kept == "".join(label for label in labels if label in kept):
         axes = tuple(axis for axis, label in enumerate(labels) if label not in kept)
-        contenders.append(python("numpy.sum", lambda: [array.sum(axis=axes, out=out)]))
+        contenders.append(python("numpy.sum", lambda: [array.sum(axes, out.dtype, out)]))
     return contenders
 
 
-def for_fused(case: Fused, arrays: list[Array], outputs: list[Array]) -> list[Contender]:
+def numpy_program(case: Fused, arrays: list[Array]) -> Callable[[], list[Array]]:
     inputs = dict(zip(case.inputs, arrays, strict=True))
-    functions = {name: getattr(np, name) for name in ("abs", "exp", "sqrt", "tanh", "where")}
+    functions = dict(vars(np))
     compiled = [(name, compile(text, name, "eval")) for name, text in case.assignments]
 
-    def with_numpy() -> list[Array]:
+    def run() -> list[Array]:
         values = dict(inputs)
         for name, code in compiled:
             values[name] = eval(code, functions, values)
         return [values[name] for name, _ in compiled]
 
-    values = inputs | {name: out for (name, _), out in zip(compiled, outputs, strict=True)}
+    return run
+
+
+def for_fused(case: Fused, arrays: list[Array], outputs: list[Array]) -> list[Contender]:
+    numpy = python("numpy", numpy_program(case, arrays))
+    if case.dtype:
+        return [numpy]
+    inputs = dict(zip(case.inputs, arrays, strict=True))
+    values = inputs | {name: out for (name, _), out in zip(case.assignments, outputs, strict=True)}
     kernels = []
     for name, text in case.assignments:
         names, _ = numexpr.necompiler.getExprNames(text, {})
@@ -111,4 +130,4 @@ def for_fused(case: Fused, arrays: list[Array], outputs: list[Array]) -> list[Co
             kernel(*arguments, out=values[name], casting="same_kind", order="K", ex_uses_vml=False)
         return outputs
 
-    return [python("numpy", with_numpy), python("numexpr", with_numexpr)]
+    return [numpy, python("numexpr", with_numexpr)]

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 from .measure import Result
 
 BEST = "best rival"
+# A longer suite shows only so many cases, the worst, though all count in its mean.
+MOST_SHOWN = 64
 
 
 def ratios(result: Result) -> dict[str, float]:
@@ -17,12 +19,19 @@ def ratios(result: Result) -> dict[str, float]:
     return {name: seconds / result.seconds for name, seconds in others.items()}
 
 
+def shown(results: list[Result]) -> list[Result]:
+    if len(results) <= MOST_SHOWN:
+        return results
+    return sorted(results, key=lambda result: ratios(result)[BEST])[:MOST_SHOWN]
+
+
 def table(suite: str, results: list[Result]) -> str:
     rows = [ratios(result) for result in results]
     names = list(dict.fromkeys(name for row in rows for name in row))
     columns = [[row[name] for row in rows if name in row] for name in names]
     lines = [[suite, "ours, ms", "scratch, KiB", *names], ["---", *["--:"] * (len(names) + 2)]]
-    for result, row in zip(results, rows, strict=True):
+    for result in shown(results):
+        row = ratios(result)
         cells = [f"{row[name]:.2f}" if name in row else "" for name in names]
         ours = [f"{result.seconds * 1e3:.4g}", str(result.workspace_bytes >> 10)]
         lines.append([f"`{result.name}`", *ours, *cells])
@@ -34,7 +43,7 @@ def table(suite: str, results: list[Result]) -> str:
 
 
 def plot(suites: dict[str, list[Result]], title: str) -> Figure:
-    raced = {suite: [r for r in results if r.rivals] for suite, results in suites.items()}
+    raced = {suite: [r for r in shown(results) if r.rivals] for suite, results in suites.items()}
     figure = Figure(figsize=(9, 1.5 + 0.2 * sum(map(len, raced.values()))), layout="constrained")
     axes = figure.subplots()
     for suite, results in raced.items():

@@ -19,6 +19,8 @@ struct Request {
     input_names: Vec<String>,
     output_names: Vec<String>,
     shapes: Vec<Vec<usize>>,
+    /// The address, type, extents and strides of each input and output.
+    arrays: Vec<(usize, String, Vec<usize>, Vec<isize>)>,
     dtype: String,
     threads: usize,
     /// How long our planning may spend on timing.
@@ -46,7 +48,6 @@ impl Request {
         macro_rules! contender {
             () => {
                 match self.contender.as_str() {
-                    "cutensor" => Box::new(ours::Ours::new(self)?),
                     "tensorcontract" => Box::new(peers::Contraction::new(self)?),
                     "strided-perm" => Box::new(peers::Permutation::new(self)?),
                     other => bail!("no contender is called {other}"),
@@ -54,8 +55,9 @@ impl Request {
             };
         }
         Ok(match self.dtype.as_str() {
-            "f32" => Planned::Single(contender!()),
-            "f64" => Planned::Double(contender!()),
+            _ if self.contender == "cutensor" => Planned::Single(Box::new(ours::Ours::new(self)?)),
+            "float32" => Planned::Single(contender!()),
+            "float64" => Planned::Double(contender!()),
             other => bail!("{other} is neither f32 nor f64"),
         })
     }
