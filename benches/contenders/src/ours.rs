@@ -30,7 +30,8 @@ impl Ours {
         let options =
             PlanOptions::new().with_tuning(Duration::try_from_secs_f64(request.tuning_seconds)?);
         if request.input_names.is_empty() {
-            let operation = OperationDescriptor::einsum(&request.source, inputs)?.with_output(outputs[0].clone())?;
+            let operation = OperationDescriptor::einsum(&request.source, inputs)?
+                .with_output(outputs[0].clone())?;
             let plan = device.plan_with(&operation, &options)?;
             return Ok(Self { plan, scalars: vec![Scalar::ONE], addresses });
         }

@@ -8,6 +8,7 @@ mod simd;
 
 mod bounded;
 mod buffer;
+mod caches;
 mod contraction;
 #[cfg(all(test, target_os = "linux"))]
 mod fence;
@@ -18,6 +19,7 @@ mod loops;
 mod math;
 mod plan;
 mod product;
+mod short_circuit;
 mod threads;
 mod variation;
 mod vendor;

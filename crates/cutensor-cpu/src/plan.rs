@@ -13,6 +13,7 @@ use crate::contraction::{self, Contraction, Grouped};
 use crate::indexing::IndexingPlan;
 use crate::loops::{self, LoopPlan};
 use crate::product::ProductPlan;
+use crate::short_circuit::ShortCircuit;
 use crate::variation::{RouteChoices, ThreadCount, count_threads};
 use crate::{Isa, Threads, Variation};
 
@@ -41,6 +42,7 @@ pub(crate) enum Route {
     Product(Box<ProductPlan>),
     Indexing(IndexingPlan),
     Loops(Box<LoopPlan>),
+    ShortCircuit(Box<ShortCircuit>),
 }
 
 impl StepPlan {
@@ -79,7 +81,9 @@ impl StepPlan {
             return vec![];
         };
         let (base, others) = match &usual {
-            Route::Nothing | Route::Grouped(_) | Route::Indexing(_) => return vec![],
+            Route::Nothing | Route::Grouped(_) | Route::Indexing(_) | Route::ShortCircuit(_) => {
+                return vec![];
+            }
             Route::Contraction(plan) => {
                 let loops = plan.is_rivalled_by_loops().then(loops::Choices::default);
                 let others = plan.alternatives().into_iter().map(RouteChoices::Contraction);
@@ -198,7 +202,10 @@ impl Route {
             may_gain.then(|| ProductPlan::new(nest, threads, ThreadCount::Usual, cap, isa));
         match product.flatten().filter(|plan| !is_plain || plan.decodes_in_registers()) {
             Some(plan) => Ok(Self::Product(Box::new(plan))),
-            None => Self::plain(work, threads, cap, isa),
+            None => {
+                let plain = |work: &Work| Self::plain(work, threads, cap, isa);
+                ShortCircuit::around(plain(work)?, work, &plain)
+            }
         }
     }
 
@@ -227,6 +234,7 @@ impl Route {
             Self::Grouped(plan) => plan.workspace_bytes(),
             Self::Product(plan) => plan.workspace_bytes(),
             Self::Loops(plan) => plan.workspace_bytes(),
+            Self::ShortCircuit(plan) => plan.workspace_bytes(),
         }
     }
 
@@ -243,6 +251,7 @@ impl Route {
                 Self::Product(plan) => plan.run(launch, threads),
                 Self::Indexing(plan) => plan.run(launch, threads),
                 Self::Loops(plan) => plan.run(launch, threads),
+                Self::ShortCircuit(plan) => plan.run(launch, threads),
             }
         }
     }
@@ -279,6 +288,7 @@ impl Route {
             Self::Product(plan) => plan.workers(),
             Self::Indexing(plan) => plan.workers(),
             Self::Loops(plan) => plan.workers(),
+            Self::ShortCircuit(plan) => plan.whole.workers(),
         }
     }
 
@@ -290,6 +300,7 @@ impl Route {
             Self::Product(_) => "product in blocks".to_owned(),
             Self::Indexing(plan) => plan.name().to_owned(),
             Self::Loops(plan) => plan.name(),
+            Self::ShortCircuit(plan) => plan.whole.name(),
         }
     }
 
@@ -301,6 +312,9 @@ impl Route {
             Self::Product(plan) => plan.describe(),
             Self::Indexing(plan) => plan.describe(),
             Self::Loops(plan) => plan.describe(),
+            Self::ShortCircuit(plan) => {
+                format!("unless the first terms settle it, {}", plan.whole.describe())
+            }
         }
     }
 }

@@ -73,17 +73,18 @@ impl Bounded {
         let Some(operation) = self.whole.descriptor() else {
             return Ok(Work::program(self.whole.kind(), self.spec.shortened(&length)?.build()?));
         };
-        let inputs = operation.inputs().iter().map(|input| input.shortened(&length));
-        let (form, modes) = (operation.form(), operation.output_modes());
-        let output =
-            OperandDescriptor::new(operation.output().clone(), modes)?.shortened(&length)?;
+        Work::operation(operation.shortened(&length)?)
+    }
+}
+
+impl OperationDescriptor {
+    /// The same operation on the beginning of each mode, whose `length` follows from its extent.
+    #[doc(hidden)]
+    pub fn shortened(&self, length: &dyn Fn(Mode, usize) -> usize) -> Result<Self> {
+        let inputs = self.inputs().iter().map(|input| input.shortened(length));
+        let modes = self.output_modes();
+        let output = OperandDescriptor::new(self.output().clone(), modes)?.shortened(length)?;
         let (inputs, output) = (inputs.collect::<Result<_>>()?, output.tensor().clone());
-        Work::operation(OperationDescriptor::new(
-            form,
-            inputs,
-            output,
-            modes,
-            operation.compute_type(),
-        )?)
+        Self::new(self.form(), inputs, output, modes, self.compute_type())
     }
 }

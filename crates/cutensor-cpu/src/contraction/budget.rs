@@ -3,7 +3,11 @@
 use super::axes::{Axis, Group};
 use super::choices::Choices;
 use super::kernels::Kernels;
-use crate::{Isa, vendor};
+use crate::caches::Caches;
+use crate::vendor;
+
+/// A larger block would save little packing, and each thread has its own.
+const MOST_FAR_BYTES: usize = 4 << 20;
 
 /// Limits on blocks. They change the speed and the order of sums, never the meaning.
 #[derive(Clone, Copy, Debug)]
@@ -25,16 +29,16 @@ pub(super) struct Budget {
 
 impl Budget {
     pub fn new(kernels: &Kernels) -> Self {
+        let caches = Caches::current();
         Self {
             depth: match kernels.size {
                 4 => 512,
                 8 => 384,
                 _ => 256,
             },
-            // Processors with AVX-512 have a megabyte at the second level, and others may have a
-            // quarter of that.
-            near_bytes: if kernels.isa == Isa::Avx512 { 384 << 10 } else { 192 << 10 },
-            far_bytes: 4 << 20,
+            // The rest holds the next block, and what streams past this one.
+            near_bytes: caches.second / 8 * 3,
+            far_bytes: (caches.last / 2).min(MOST_FAR_BYTES),
             len: 2048,
             thread_cycles: 100_000.0,
             suits_intel: vendor::is_intel(),

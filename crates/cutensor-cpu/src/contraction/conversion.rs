@@ -6,7 +6,10 @@ use cutensor_core::{DType, UnaryOp};
 use crate::Isa;
 use crate::kernels::cast::{cast_step, is_nonzero};
 use crate::kernels::unary::unary;
-use crate::kernels::{Block, Kernel, LANES, Slot};
+use crate::kernels::{Block, Kernel, Slot, least_width};
+
+/// Kernels may handle this many elements, however few they are given.
+const LEAST_LEN: usize = least_width(1);
 
 /// Three buffers of scratch memory, each for `len` elements of any type.
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +22,7 @@ impl Buffers {
     const ELEMENT_BYTES: usize = 16;
 
     pub fn bytes(len: usize) -> usize {
-        if len == 0 { 0 } else { 3 * len.max(LANES) * Self::ELEMENT_BYTES }
+        if len == 0 { 0 } else { 3 * len.max(LEAST_LEN) * Self::ELEMENT_BYTES }
     }
 
     pub fn new(start: *mut u8, len: usize) -> Self {
@@ -32,7 +35,7 @@ impl Buffers {
     }
 
     fn after_step(self, step: usize) -> *mut u8 {
-        self.start.wrapping_add((1 + step % 2) * self.len.max(LANES) * Self::ELEMENT_BYTES)
+        self.start.wrapping_add((1 + step % 2) * self.len.max(LEAST_LEN) * Self::ELEMENT_BYTES)
     }
 }
 
@@ -86,8 +89,8 @@ impl Conversion {
     ///
     /// Both have `count` elements, which fit the buffers. Neither is a buffer but the raw one.
     pub unsafe fn run(&self, mut from: *const u8, to: *mut u8, count: usize, buffers: Buffers) {
-        // Kernels handle no fewer than `LANES` elements, which only the buffers have room for.
-        let is_short = count < LANES;
+        // Only the buffers have room for all that kernels may handle.
+        let is_short = count < LEAST_LEN;
         // SAFETY: the caller's terms. Each step reads one buffer and writes the other.
         unsafe {
             if is_short {
@@ -100,7 +103,7 @@ impl Conversion {
                 kernel(&Block::of(
                     Slot::lines(target, 0),
                     Slot::lines(from.cast_mut(), 0),
-                    count.max(LANES),
+                    count,
                     1,
                 ));
                 from = target;

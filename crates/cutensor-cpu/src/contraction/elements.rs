@@ -73,22 +73,6 @@ pub(super) unsafe fn scatter(
     }
 }
 
-/// Copies `count` elements that lie `stride` bytes apart next to each other.
-pub(super) unsafe fn gather_strided(
-    size: usize,
-    from: *const u8,
-    stride: isize,
-    count: usize,
-    to: *mut u8,
-) {
-    // SAFETY: the caller's terms.
-    unsafe {
-        with_size!(size, SIZE => for index in 0..count {
-            copy_nonoverlapping(from.offset(index as isize * stride), to.add(index * SIZE), SIZE);
-        });
-    }
-}
-
 /// A block of the right factor, to be laid out in panels of `width` columns. Within a panel the
 /// columns of one depth are neighbours.
 #[derive(Clone, Copy, Debug)]

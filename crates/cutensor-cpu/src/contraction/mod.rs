@@ -25,7 +25,7 @@ use cutensor_core::{Error, ErrorKind, Result};
 
 use crate::variation::count_threads;
 use crate::{Isa, Threads};
-use axes::{LEFT, OUTPUT, RIGHT};
+use axes::{Group, LEFT, OUTPUT, RIGHT};
 use blocked::Blocked;
 use budget::Budget;
 pub(crate) use choices::Choices;
@@ -39,12 +39,17 @@ use tiny::Tiny;
 /// Loops take over instead, which add in tiers.
 const MOST_PARTS: usize = 1024;
 
-/// The blocked path spends longer on finding a matrix of a batch than loops do on this many bytes of
-/// products.
+/// The blocked path spends longer on finding a block than loops do on this many bytes of products.
 const TINY_PRODUCT_BYTES: usize = 512;
 
 /// The same for a matrix times a vector, where loops lose nothing by having no register tiles.
-const TINY_MATRIX_VECTOR_BYTES: usize = 1024;
+const TINY_MATRIX_VECTOR_BYTES: usize = 4096;
+
+/// A sum of fewer terms than this takes a micro-kernel less time than writing its tile.
+const SHORT_SUM: usize = 7;
+
+/// Up to so many rows or columns, short sums do not repay widening the factors.
+const THIN: usize = 4;
 
 /// A variation gives up after a cap has halved its blocks this often, as smaller ones are slow.
 const MOST_HALVINGS_OF_VARIATION: usize = 3;
@@ -72,7 +77,7 @@ impl Contraction {
         let problem = Problem::new(work, isa).filter(|problem| !is_plain_reduction(problem))?;
         let budget = Budget::new(problem.kernels);
         Self::within(problem, budget, threads, cap.unwrap_or(usize::MAX))
-            .filter(|plan| !matches!(&plan.0, Path::Blocked(it) if loops_beat_blocks(&it.problem)))
+            .filter(|plan| !matches!(&plan.0, Path::Blocked(it) if loops_beat_blocks(it)))
     }
 
     /// Plans a contraction with departures from the defaults.
@@ -215,13 +220,20 @@ fn is_plain_reduction(problem: &Problem) -> bool {
 }
 
 /// Whether loops are faster than the blocked path, where no other path takes the problem.
-fn loops_beat_blocks(problem: &Problem) -> bool {
+fn loops_beat_blocks(plan: &Blocked) -> bool {
+    let problem = &plan.problem;
     let [rows, columns, depth] = problem.dimensions();
     let is_matrix_vector = rows.min(columns) == 1;
     let most_bytes = if is_matrix_vector { TINY_MATRIX_VECTOR_BYTES } else { TINY_PRODUCT_BYTES };
-    let is_tiny = rows * columns * depth <= most_bytes / problem.kernels.size;
-    // Kernels would widen each element for a single use, and loops keep it narrow.
+    let block: usize =
+        [&problem.rows, &problem.columns, &problem.depth].map(Group::block_len).iter().product();
+    let is_tiny = block <= most_bytes / problem.kernels.size && plan.steps() > 1;
+    // Kernels would widen each element for few uses, and loops keep it narrow.
     let is_widened =
         problem.arithmetic.is_integer() && problem.arithmetic.size() < problem.kernels.size;
-    is_tiny && problem.batch.len() > 1 || is_matrix_vector && is_widened
+    let is_shallow = depth < SHORT_SUM;
+    // A matrix that is used once is read faster by loops than it is packed.
+    is_tiny
+        || is_matrix_vector && (is_widened || is_shallow || plan.copies_left())
+        || is_widened && is_shallow && rows.min(columns) <= THIN
 }

@@ -1,6 +1,7 @@
 //! A contraction as a batch of matrix products, and the arguments of one run.
 
 use cutensor_core::launch::{Launch, Source};
+use cutensor_core::nest::moving_axes;
 use cutensor_core::operation::Form;
 use cutensor_core::work::Work;
 use cutensor_core::{DType, Scalar, UnaryOp};
@@ -122,19 +123,22 @@ impl Problem {
             one: Scalar::ONE.to_bits(arithmetic),
             magnitude: !signs,
         };
+        let size = |factor: usize| nest.size(moving_axes(&accesses[factor].strides));
+        let larger = if size(RIGHT) > size(LEFT) { RIGHT } else { LEFT };
         for (index, &extent) in nest.extents().iter().enumerate().rev() {
             let strides =
                 accesses.map(|access| access.strides[index] * access.dtype().size() as isize);
-            problem.add_axis(extent, strides);
+            problem.add_axis(extent, strides, larger);
         }
         Some(problem)
     }
 
-    fn add_axis(&mut self, extent: usize, mut strides: Offsets) {
+    /// A kept axis runs forwards in the output, and a summed one in the `larger` factor.
+    fn add_axis(&mut self, extent: usize, mut strides: Offsets, larger: usize) {
         let is_kept = strides[OUTPUT] != 0;
         let runs_backwards = match is_kept {
             true => strides[OUTPUT] < 0,
-            false => strides[LEFT] <= 0 && strides[RIGHT] <= 0,
+            false => (strides[larger], strides[larger ^ 1]) < (0, 0),
         };
         if runs_backwards {
             for (origin, stride) in self.origins.iter_mut().zip(&mut strides) {

@@ -43,6 +43,9 @@ const THIN_DEPTH: usize = 32;
 /// blocked path, which prefetches the next matrices while it multiplies.
 const PREFETCHED_PRODUCT_BYTES: usize = 1 << 20;
 
+/// Products are added one after another, so a longer sum would lose accuracy.
+const MOST_DEPTH: usize = 2048;
+
 /// A variation that asks for this path may have matrices this many times larger than usual.
 const STRETCH: usize = 4;
 
@@ -99,6 +102,7 @@ impl Small {
         [&problem.rows, &problem.columns, &problem.depth].iter().all(|group| group.axes.len() <= 1)
             && problem.conversions.iter().all(Conversion::is_identity)
             && problem.can_write_directly()
+            && depth <= MOST_DEPTH
             && row[OUTPUT] == size as isize
             && (row[LEFT] == size as isize || rows * depth <= MOST_GATHERED)
             && (is_cached && !waits_for_memory || is_streamed || is_thin)

@@ -26,6 +26,43 @@ pub fn movers(isa: Isa, size: usize) -> Option<Movers> {
     })
 }
 
+/// Copies `count` elements of `size` bytes, which lie `steps` bytes apart in the source and the target.
+///
+/// # Safety
+///
+/// They are valid on both sides, and the sides are apart.
+pub unsafe fn copy_strided(
+    size: usize,
+    (from, to): (*mut u8, *mut u8),
+    steps: (isize, isize),
+    count: usize,
+) {
+    #[inline(never)]
+    unsafe fn copy<T>(from: *mut u8, to: *mut u8, steps: (isize, isize), count: usize) {
+        let each = |(from_step, to_step): (isize, isize)| {
+            for index in 0..count as isize {
+                let (from, to) =
+                    (from.wrapping_offset(index * from_step), to.wrapping_offset(index * to_step));
+                // SAFETY: as the caller promises.
+                unsafe { to.cast::<T>().write_unaligned(from.cast::<T>().read_unaligned()) };
+            }
+        };
+        // With constant steps the compiler reverses whole vectors.
+        let unit = size_of::<T>() as isize;
+        if steps == (-unit, unit) { each((-unit, unit)) } else { each(steps) }
+    }
+    // SAFETY: as the caller promises, and each type has the size of the elements.
+    unsafe {
+        match size {
+            1 => copy::<u8>(from, to, steps, count),
+            2 => copy::<u16>(from, to, steps, count),
+            4 => copy::<u32>(from, to, steps, count),
+            8 => copy::<u64>(from, to, steps, count),
+            _ => copy::<u128>(from, to, steps, count),
+        }
+    }
+}
+
 /// Kernels between `count` lines and one line in which their elements alternate: the one that
 /// separates them, and the one that interleaves. The width is that of the separate lines, and at
 /// least [`LANES`].
@@ -211,6 +248,21 @@ pub fn finish_streaming() {
 /// As for a [`Kernel`], but the source needs one element in each line.
 #[inline(always)]
 unsafe fn fill<T: Copy>(block: &Block) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        match block.width * size_of::<T>() >= CACHE_LINE {
+            true if const { size_of::<T>() == 1 } => fill_in_groups::<T, 64>(block),
+            true if const { size_of::<T>() == 2 } => fill_in_groups::<T, 32>(block),
+            _ => fill_in_groups::<T, LANES>(block),
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`fill`].
+#[inline(always)]
+unsafe fn fill_in_groups<T: Copy, const N: usize>(block: &Block) {
     let Block { target, sources: [source, ..], width, lines } = *block;
     // Where short lines adjoin, a whole group may spill into lines that are written later.
     let is_dense = target.pitch == (width * size_of::<T>()) as isize;
@@ -218,8 +270,8 @@ unsafe fn fill<T: Copy>(block: &Block) {
         // SAFETY: each write ends within the line, or within the dense block.
         unsafe {
             let [value] = source.read::<T, 1>(line, 0);
-            if width >= LANES || is_dense && (lines - line) * width >= LANES {
-                for_each_group(width, LANES, |at| target.write(line, at, [value; LANES]));
+            if width >= N || is_dense && (lines - line) * width >= N {
+                for_each_group(width, N, |at| target.write(line, at, [value; N]));
             } else {
                 for_each_group(width, 1, |at| target.write(line, at, [value]));
             }

@@ -1,6 +1,6 @@
 //! Kernels: one operation on a two-dimensional block of elements, compiled for each instruction set.
 //!
-//! A kernel works on [`LANES`] elements at a time, as arrays that the compiler turns into vectors.
+//! A kernel works on a [group](least_width) of elements at a time, as arrays that become vectors.
 //! It covers a width that is no multiple of that by overlapping the last group with the one before.
 
 /// A [`Kernel`] for `$isa` with this body, in which `BYTES` is the width of a vector.
@@ -129,6 +129,7 @@ pub mod cast;
 pub mod copy;
 mod division;
 pub mod fold;
+pub mod shuffle;
 pub mod transpose;
 pub mod unary;
 
@@ -140,8 +141,13 @@ use crate::Isa;
 use crate::math::vector::Real;
 use crate::simd::{CACHE_LINE, from_lanes, keep_rolled, prefetch};
 
-/// The elements that a kernel handles at once.
+/// The elements that a kernel handles at once, if some have 32 bits or more.
 pub const LANES: usize = 16;
+
+/// The elements that a kernel handles at once, if the widest have `size` bytes. They fill a cache line.
+pub const fn least_width(size: usize) -> usize {
+    if size < CACHE_LINE / LANES { CACHE_LINE / size } else { LANES }
+}
 
 /// Where the elements of one operand of a block are.
 #[derive(Clone, Copy, Debug)]
@@ -150,7 +156,7 @@ pub struct Slot {
     pub start: *mut u8,
     /// Bytes from each line to the next.
     pub pitch: isize,
-    /// All ones if a line is consecutive elements. Zero if they are all equal, and just [`LANES`]
+    /// All ones if a line is consecutive elements. Zero if they are all equal, and just [`least_width`]
     /// copies are in memory.
     pub mask: usize,
     /// Bytes from each element to one that will be read later, and is worth requesting now.
@@ -237,7 +243,7 @@ impl Block {
 /// # Safety
 ///
 /// Each slot holds `lines` lines of `width` elements of the kernel's types, and the target overlaps
-/// no source. Kernels for operators and casts treat a width below [`LANES`] as that many. The
+/// no source. Kernels for operators and casts treat a width below [`least_width`] as that many. The
 /// processor has the instruction set for which the kernel was chosen.
 pub type Kernel = unsafe fn(&Block);
 
@@ -322,9 +328,9 @@ fn for_each_group(width: usize, size: usize, mut visit: impl FnMut(usize)) {
 ///
 /// As for a [`Kernel`].
 #[inline(always)]
-unsafe fn map_groups<X, Y, Z, R>(
+unsafe fn map_groups<X, Y, Z, R, const N: usize>(
     block: &Block,
-    map: impl Fn([X; LANES], [Y; LANES], [Z; LANES]) -> [R; LANES],
+    map: impl Fn([X; N], [Y; N], [Z; N]) -> [R; N],
 ) {
     let Block { target, sources: [x, y, z], width, lines } = *block;
     // A bound rather than a flag, on which the compiler would make two copies of every loop.
@@ -332,14 +338,14 @@ unsafe fn map_groups<X, Y, Z, R>(
     for line in 0..lines {
         for_each_group(
             width,
-            LANES,
+            N,
             #[inline(always)]
             // SAFETY: the group is within the block.
             |at| unsafe {
                 if at < requesting {
-                    x.request::<X, LANES>(line, at);
-                    y.request::<Y, LANES>(line, at);
-                    z.request::<Z, LANES>(line, at);
+                    x.request::<X, N>(line, at);
+                    y.request::<Y, N>(line, at);
+                    z.request::<Z, N>(line, at);
                 }
                 target.write(line, at, map(x.read(line, at), y.read(line, at), z.read(line, at)));
             },
@@ -352,18 +358,29 @@ unsafe fn map_groups<X, Y, Z, R>(
 /// As for a [`Kernel`].
 #[inline(always)]
 unsafe fn map_lanes<X: Copy, Y: Copy, Z: Copy, R: Copy>(block: &Block, map: impl Fn(X, Y, Z) -> R) {
+    macro_rules! in_groups_of {
+        ($lanes:expr) => {
+            map_groups::<X, Y, Z, R, { $lanes }>(
+                block,
+                #[inline(always)]
+                |x, y, z| {
+                    from_lanes(
+                        #[inline(always)]
+                        |lane| map(x[lane], y[lane], z[lane]),
+                    )
+                },
+            )
+        };
+    }
     // SAFETY: as the caller promises.
     unsafe {
-        map_groups(
-            block,
-            #[inline(always)]
-            |x, y, z| {
-                from_lanes(
-                    #[inline(always)]
-                    |lane| map(x[lane], y[lane], z[lane]),
-                )
-            },
-        );
+        if const { size_of::<X>() | size_of::<Y>() | size_of::<Z>() | size_of::<R>() < 2 } {
+            in_groups_of!(least_width(1));
+        } else if const { size_of::<X>() | size_of::<Y>() | size_of::<Z>() | size_of::<R>() < 4 } {
+            in_groups_of!(least_width(2));
+        } else {
+            in_groups_of!(LANES);
+        }
     }
 }
 

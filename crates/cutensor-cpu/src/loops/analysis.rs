@@ -1,10 +1,11 @@
 //! What is known of a program's values before tiles are chosen.
 
-use cutensor_core::nest::Nest;
+use cutensor_core::nest::{AxisSet, Nest};
 use cutensor_core::program::{Instruction, Value};
 use cutensor_core::{BinaryOp, DType, ReductionOp};
 
 use super::code::Level;
+use super::tiling::reach;
 
 pub struct Analysis {
     pub levels: Vec<Level>,
@@ -13,6 +14,8 @@ pub struct Analysis {
     /// For each value, the operand that its own kernel computes on the way.
     pub absorbed: Vec<Option<Value>>,
     pub is_absorbed: Vec<bool>,
+    /// The axes that are walked from their ends, since most of the data runs backwards along them.
+    pub reversed: AxisSet,
 }
 
 /// The operator of an instruction that two-step kernels can include.
@@ -42,6 +45,15 @@ pub fn outermost_tiled(nest: &Nest) -> Level {
     if nest.kept_rank() == nest.extents().len() { Level::Point } else { Level::Row }
 }
 
+fn reversed_axes(nest: &Nest) -> AxisSet {
+    let runs_backwards = |&axis: &usize| {
+        let accesses = nest.inputs().iter().chain(nest.outputs());
+        let votes = accesses.map(|it| it.strides[axis].signum() as f64 * reach(nest, it) as f64);
+        nest.counters().iter().all(|counter| counter[axis] == 0) && votes.sum::<f64>() < 0.0
+    };
+    (0..nest.extents().len()).filter(runs_backwards).fold(0, |axes, axis| axes | 1 << axis)
+}
+
 impl Analysis {
     pub fn new(nest: &Nest) -> Self {
         let program = nest.program();
@@ -52,7 +64,13 @@ impl Analysis {
         read.chain(stored).for_each(|value| uses[value] += 1);
 
         let is_absorbed = vec![false; instructions.len()];
-        let mut analysis = Self { levels: vec![], depths: vec![], absorbed: vec![], is_absorbed };
+        let mut analysis = Self {
+            levels: vec![],
+            depths: vec![],
+            absorbed: vec![],
+            is_absorbed,
+            reversed: reversed_axes(nest),
+        };
         for &instruction in instructions {
             let own = match instruction {
                 Instruction::Counter(counter) => {

@@ -8,7 +8,7 @@ use cutensor_core::nest::Rows;
 use super::tiling::Tiling;
 use super::transfer::Pattern;
 use super::walk::Axis;
-use crate::kernels::{Kernel, LANES, Slot};
+use crate::kernels::{Kernel, Slot, least_width};
 use crate::simd::CACHE_LINE;
 
 /// How many partial sums are added in turn before their total moves up a tier.
@@ -45,6 +45,8 @@ pub enum Action {
         skipped: Option<BitTest>,
         /// Whether a store may overwrite the input before another has used this value.
         is_exposed: bool,
+        /// Whether the register is kept for the next tile. The cache line before it names its contents.
+        recurs: bool,
     },
     /// Reads an input in the rows of the source.
     Gather {
@@ -101,6 +103,10 @@ pub struct Op {
 }
 
 impl Op {
+    pub fn recurs(&self) -> bool {
+        matches!(self.action, Action::Load { recurs: true, .. })
+    }
+
     /// Whether the result may be the first source's memory.
     pub fn may_forward(&self) -> bool {
         matches!(self.action, Action::Spread(_) | Action::Compute { skipped: Some(_), .. })
@@ -143,7 +149,7 @@ impl Code {
                 Level::Row => rows * size,
                 Level::Point => tile.pitch(size) * tile.across.len,
             };
-            bytes.max(LANES * size).next_multiple_of(CACHE_LINE)
+            bytes.max(least_width(size) * size).next_multiple_of(CACHE_LINE)
         };
         let mut bytes = (ops.len() * size_of::<Slot>()).next_multiple_of(CACHE_LINE);
         let mut bytes_per_point = 0;
@@ -158,6 +164,8 @@ impl Code {
             if let Action::Fold(fold) = &mut op.action {
                 fold.tier_bytes = needed;
                 needed *= fold.tiers;
+            } else if op.recurs() {
+                bytes += CACHE_LINE;
             } else if let Some(found) = free.iter().rposition(fits) {
                 op.register = free.remove(found).2;
                 continue;
@@ -213,7 +221,7 @@ fn last_uses(ops: &[Op], sections: &[Section], tiling: &Tiling) -> Vec<usize> {
         }
     }
     for (op, last_use) in ops.iter().zip(&mut last_uses) {
-        if op.level == Level::Uniform {
+        if op.level == Level::Uniform || op.recurs() {
             *last_use = usize::MAX;
         }
     }

@@ -11,14 +11,14 @@ use cutensor_core::{BinaryOp, DType, ReductionOp, Scalar};
 use super::analysis::{Analysis, level_of, outermost_tiled, simple_operator};
 use super::code::{Action, BitTest, Code, Fold, Level, Op, Section, TIER_SIZE};
 use super::tiling::{Orientation, Tiling};
-use super::transfer::Pattern;
+use super::transfer::{Direction, Pattern};
 use super::walk::Axis;
 use crate::Isa;
 use crate::kernels::binary::{binary, pair, select};
 use crate::kernels::cast::{cast_step, is_nonzero};
 use crate::kernels::copy::movers;
 use crate::kernels::fold::{dot_products, folds};
-use crate::kernels::{Kernel, LANES, unary::unary};
+use crate::kernels::{Kernel, least_width, unary::unary};
 
 /// The code for `nest`, or `None` if some instruction has no kernel.
 pub fn compile(nest: &Nest, analysis: &Analysis, tiling: &Tiling, isa: Isa) -> Option<Code> {
@@ -181,10 +181,17 @@ impl Compiler<'_> {
         }
     }
 
-    fn pattern(&self, access: &Access, level: Level) -> Option<Pattern> {
+    fn pattern(&self, access: &Access, level: Level, direction: Direction) -> Option<Pattern> {
         let size = access.dtype().size();
-        let (along, across) = self.walks(&access.strides, size, level);
-        Pattern::new(self.isa, along, across, size)
+        let (mut strides, mut origin) = (access.strides.clone(), 0);
+        for axis in self.nest.axes(self.analysis.reversed) {
+            origin += (self.nest.extents()[axis] - 1) as isize * strides[axis] * size as isize;
+            strides[axis] = -strides[axis];
+        }
+        let (along, across) = self.walks(&strides, size, level);
+        let mut pattern = Pattern::new(self.isa, [along, across], size, direction)?;
+        pattern.origin = origin;
+        Some(pattern)
     }
 
     /// The operation that has `value` in a form that operations at `level` can read.
@@ -200,7 +207,7 @@ impl Compiler<'_> {
                 Orientation::RowsAcross => (axis(0), axis(size as isize)),
                 _ => (axis(size as isize), axis(0)),
             };
-            let pattern = Pattern::new(self.isa, along, across, size)?;
+            let pattern = Pattern::new(self.isa, [along, across], size, Direction::Load)?;
             self.spread[value] = Some(self.push(Action::Spread(pattern), &[result], level, size));
         }
         self.spread[value]
@@ -317,16 +324,17 @@ impl Compiler<'_> {
     fn load(&mut self, instruction: Instruction, sources: &[usize], level: Level) -> Option<usize> {
         let input = instruction.input()?;
         let access = &self.nest.inputs()[input];
-        let (dtype, pattern) = (access.dtype(), self.pattern(access, level)?);
+        let (dtype, pattern) = (access.dtype(), self.pattern(access, level, Direction::Load)?);
         let skipped = match instruction {
             Instruction::LoadUnlessZero { scalar, .. } => {
                 Some(bit_test(Scalar::ZERO, self.nest.program().scalars()[scalar]))
             }
             _ => None,
         };
+        let recurs = level == Level::Point && pattern.recurs(self.tiling);
         let action = match access.rows {
             Some(rows) => Action::Gather { input, pattern, rows },
-            None => Action::Load { input, dtype, pattern, skipped, is_exposed: false },
+            None => Action::Load { input, dtype, pattern, skipped, is_exposed: false, recurs },
         };
         let loaded = self.push(action, sources, level, dtype.size());
         if dtype == DType::Bool {
@@ -342,7 +350,9 @@ impl Compiler<'_> {
         let tiles = self.tiling.kept_and_reduced().1.count;
         let widest = self.tiling.largest();
         let kernel = match self.tiling.orientation {
-            Orientation::RowsAlong if widest.along.len < LANES => own.short_across,
+            Orientation::RowsAlong if widest.along.len < least_width(dtype.size()) => {
+                own.short_across
+            }
             Orientation::RowsAlong => own.across,
             _ if widest.is_flat() => own.short_along,
             _ => own.along,
@@ -361,16 +371,21 @@ impl Compiler<'_> {
         let access = &self.nest.outputs()[store.output];
         let sources: Vec<_> =
             store.operands().map(|value| self.operand(value, level)).collect::<Option<_>>()?;
-        let (pattern, rows) = (self.pattern(access, level)?, access.rows);
+        let (pattern, rows) = (self.pattern(access, level, Direction::Store)?, access.rows);
         let action = Action::Store { output: store.output, pattern, rows };
         let index = self.push(action, &sources, level, access.dtype().size());
 
-        let producer = &mut self.ops[sources[0]];
-        if let Action::Compute { store, .. } = &mut producer.action
-            && producer.level == level
-            && rows.is_none()
-        {
-            *store = Some(index);
+        // A scaling by one is skipped, and then leaves its operand's kernel to write the output.
+        let last = &self.ops[sources[0]];
+        let operand = last.may_forward().then_some(last.sources[0]);
+        for producer in [Some(sources[0]), operand].into_iter().flatten() {
+            let producer = &mut self.ops[producer];
+            if let Action::Compute { store, .. } = &mut producer.action
+                && producer.level == level
+                && rows.is_none()
+            {
+                *store = Some(index);
+            }
         }
         for mut origin in sources {
             while self.ops[origin].may_forward() {

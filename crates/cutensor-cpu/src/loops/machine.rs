@@ -8,9 +8,9 @@ use cutensor_core::launch::{Launch, Source};
 use super::code::{Action, BitTest, Code, Fold, Level, Op, TIER_SIZE};
 use super::indexed;
 use super::tiling::{Orientation, RowBlock, Tile, Tiling};
-use super::transfer::{Direction, Pattern};
+use super::transfer::{Contents, Direction, Pattern};
 use super::walk::Span;
-use crate::kernels::{Block, Kernel, LANES, Slot};
+use crate::kernels::{Block, Kernel, LANES, Slot, least_width};
 
 /// Where memory is read in order, asking further ahead than this is slower.
 const SEQUENTIAL_AHEAD: isize = 4096;
@@ -28,6 +28,10 @@ pub struct Job<'a> {
     pub streams: bool,
     /// Whether the inputs are too large for the nearest caches.
     pub prefetches: bool,
+}
+
+fn walk_start(address: usize, pattern: &Pattern) -> *mut u8 {
+    with_exposed_provenance_mut(address.wrapping_add_signed(pattern.origin))
 }
 
 /// A worker's view of a run.
@@ -73,11 +77,25 @@ impl<'a> Machine<'a> {
         Slot::lines(self.register(op), tile.pitch(op.size) as isize)
     }
 
-    fn output(self, output: usize) -> *mut u8 {
-        with_exposed_provenance_mut(self.job.launch.outputs[output])
+    fn output(self, output: usize, pattern: &Pattern) -> *mut u8 {
+        walk_start(self.job.launch.outputs[output], pattern)
+    }
+
+    /// Records what the register of a load that recurs holds, and says if it did so already.
+    fn has_loaded(self, op: &Op, contents: Contents) -> bool {
+        // SAFETY: the cache line before such a register is for this.
+        unsafe { self.register(op).cast::<Contents>().sub(1).replace(contents) == contents }
+    }
+
+    /// Forgets which tiles are in registers.
+    fn reset(self) {
+        for op in self.job.code.ops.iter().filter(|op| op.recurs()) {
+            self.has_loaded(op, Contents::default());
+        }
     }
 
     pub fn run_uniform(self) {
+        self.reset();
         self.run(0..self.job.code.uniform_count, Tile::line(Span::first(LANES)), None);
     }
 
@@ -92,6 +110,11 @@ impl<'a> Machine<'a> {
                 Action::Load { skipped: Some(test), .. } if self.passes(op.sources[0], test) => {
                     self.uniform(op, 0)
                 }
+                Action::Load { pattern, recurs: true, .. }
+                    if self.has_loaded(op, pattern.contents(tile)) =>
+                {
+                    continue;
+                }
                 Action::Load { input, dtype, pattern, is_exposed, .. } => {
                     match self.job.launch.inputs[*input] {
                         Source::Value(value) => self.uniform(op, value.to_bits(*dtype)),
@@ -101,7 +124,7 @@ impl<'a> Machine<'a> {
                             self.load(
                                 op,
                                 pattern,
-                                with_exposed_provenance_mut(address),
+                                walk_start(address, pattern),
                                 tile,
                                 may_stay,
                                 ahead,
@@ -111,7 +134,7 @@ impl<'a> Machine<'a> {
                 }
                 Action::Gather { input, pattern, rows } => {
                     let base = match self.job.launch.inputs[*input] {
-                        Source::Address(address) => with_exposed_provenance_mut(address),
+                        Source::Address(address) => walk_start(address, pattern),
                         Source::Value(_) => unreachable!("an indexed input is not uniform"),
                     };
                     let (indices, target) = (self.slot(op.sources[0]), self.lines(op, tile));
@@ -181,8 +204,8 @@ impl<'a> Machine<'a> {
         // SAFETY: every register has room for that many elements, and is aligned to a cache line.
         unsafe {
             match op.size {
-                1 => register.cast::<[u8; LANES]>().write([bits as u8; LANES]),
-                2 => register.cast::<[u16; LANES]>().write([bits as u16; LANES]),
+                1 => register.cast::<[u8; least_width(1)]>().write([bits as u8; _]),
+                2 => register.cast::<[u16; least_width(2)]>().write([bits as u16; _]),
                 4 => register.cast::<[u32; LANES]>().write([bits as u32; LANES]),
                 8 => register.cast::<[u64; LANES]>().write([bits as u64; LANES]),
                 _ => register.cast::<[u128; LANES]>().write([bits; LANES]),
@@ -216,8 +239,9 @@ impl<'a> Machine<'a> {
     ) -> Slot {
         if op.level == Level::Uniform {
             let target = Slot::uniform(self.register(op));
+            let block = Block::of(target, Slot::uniform(base), least_width(op.size), 1);
             // SAFETY: see the type.
-            unsafe { (pattern.movers.fill)(&Block::of(target, Slot::uniform(base), LANES, 1)) };
+            unsafe { (pattern.movers.fill)(&block) };
             return target;
         }
         match pattern.in_place(base, tile) {
@@ -235,12 +259,12 @@ impl<'a> Machine<'a> {
         if tile.is_flat() {
             (block.width, block.lines) = (width * lines, 1);
         }
-        if let Some(place) = store.and_then(|store| self.final_place(store, tile)) {
+        if let Some(place) = store.and_then(|store| self.final_place(op, store, tile)) {
             block.target = place;
         } else {
             // What is the same throughout a line, or in every line, is computed once.
             if first.mask | second.mask | third.mask == 0 {
-                (block.width, block.target.mask) = (LANES, 0);
+                (block.width, block.target.mask) = (least_width(op.size), 0);
             }
             let is_repeated = if tile.is_flat() {
                 block.target.mask == 0
@@ -251,18 +275,24 @@ impl<'a> Machine<'a> {
                 (block.lines, block.target.pitch) = (1, 0);
             }
         }
-        // SAFETY: see the type. A tile of fewer than `LANES` points is wholly in registers, which
-        // have room for that many, and no operation shares a register with its sources.
+        // SAFETY: see the type. A tile narrower than its `least_width` is in a register, which
+        // has room for that many, and no operation shares a register with its sources.
         unsafe { kernel(&block) };
         block.target
     }
 
-    /// Where in its output a store would put the tile, if a kernel may write it there at once.
+    /// Where in its output a store would put the tile, if the kernel of `op` may write it there at once.
     #[inline]
-    fn final_place(self, store: usize, tile: Tile) -> Option<Slot> {
-        match &self.job.code.ops[store].action {
-            Action::Store { output, pattern, .. } if !self.job.is_in_place && !self.job.streams => {
-                pattern.in_place(self.output(*output), tile)
+    fn final_place(self, op: &Op, store: usize, tile: Tile) -> Option<Slot> {
+        let store = &self.job.code.ops[store];
+        let last = &self.job.code.ops[store.sources[0]];
+        let is_final = std::ptr::eq(op, last)
+            || matches!(&last.action, Action::Compute { skipped: Some(test), .. } if self.passes(last.sources[1], test));
+        match &store.action {
+            Action::Store { output, pattern, .. }
+                if is_final && !self.job.is_in_place && !self.job.streams =>
+            {
+                pattern.in_place(self.output(*output, pattern), tile)
             }
             _ => None,
         }
@@ -270,7 +300,7 @@ impl<'a> Machine<'a> {
 
     fn store(self, op: &Op, tile: Tile) {
         let Action::Store { output, pattern, rows } = &op.action else { return };
-        let (base, mut value) = (self.output(*output), self.slot(op.sources[0]));
+        let (base, mut value) = (self.output(*output, pattern), self.slot(op.sources[0]));
         if rows.is_none() && pattern.in_place(base, tile).is_some_and(|at| at.start == value.start)
         {
             return;
@@ -375,6 +405,7 @@ impl<'a> Machine<'a> {
 
     /// Takes the values of `ops` from where `other` has them.
     pub fn borrow(self, other: Self, ops: Range<usize>) {
+        self.reset();
         ops.for_each(|op| self.set_slot(op, other.slot(op)));
     }
 }

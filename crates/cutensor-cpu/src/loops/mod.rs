@@ -5,6 +5,7 @@
 //! thread runs that, with [`transfer`] moving the tiles that kernels cannot use where they lie.
 
 mod analysis;
+mod cells;
 mod choices;
 mod code;
 mod compile;
@@ -26,14 +27,9 @@ pub(crate) use self::choices::Choices;
 use self::code::Code;
 use self::tiling::{Budget, Orientation, Tiling, reach};
 use crate::Isa;
+use crate::caches::Caches;
 use crate::variation::{Scale, count_threads};
 
-/// What the registers of a tile take of the first cache.
-const FIRST_CACHE_BYTES: usize = 32 << 10;
-/// What they take of the second, where tiles must be large.
-const SECOND_CACHE_BYTES: usize = 512 << 10;
-/// Tensors that total more than this do not stay in the caches.
-const CACHED_BYTES: usize = 24 << 20;
 /// The fewest points that the defaults give a tile, since each of its kernels costs a call.
 const LEAST_POINTS: usize = 256;
 /// Bytes of simple operations that repay waking a thread.
@@ -84,7 +80,8 @@ impl LoopPlan {
             accesses.iter().map(|access| reach(nest, access)).fold(0, usize::saturating_add)
         };
         let (read, written) = (total(nest.inputs()), total(nest.outputs()));
-        let prefetches = read > 2 * SECOND_CACHE_BYTES;
+        let caches = Caches::current();
+        let prefetches = read > caches.second;
         let analysis = Analysis::new(nest);
         let build = |budget| {
             let tiling = Tiling::new(nest, budget);
@@ -104,8 +101,8 @@ impl LoopPlan {
         if tiling.along.count * tiling.across.count > 1 {
             let points =
                 |bytes: usize| 1 << (bytes / code.bytes_per_point.max(1)).max(LEAST_POINTS).ilog2();
-            budget.points = points(FIRST_CACHE_BYTES);
-            budget.staged_points = points(SECOND_CACHE_BYTES);
+            budget.points = points(1 << caches.first.ilog2());
+            budget.staged_points = points(caches.second / 2);
             budget.wants_whole_rows = code.passes > 1;
             (tiling, code) = build(budget)?;
             if prefetches && tiling.orientation != Orientation::Elementwise {
@@ -140,10 +137,12 @@ impl LoopPlan {
 
         let tiles = tiling.along.count * tiling.across.count;
         let workers = threads.min(tiles).min(cap / code.bytes);
-        let streams = written >= CACHED_BYTES / 4 && written.saturating_add(read) > CACHED_BYTES;
+        let streams = written >= caches.last / 2 && written.saturating_add(read) > 2 * caches.last;
         let output = nest.program().stores()[0].output;
         let access = &nest.outputs()[output];
-        let is_aligned = tiling.greatest_skew() > 0 && access.strides.last() == Some(&1);
+        let is_aligned = tiling.greatest_skew() > 0
+            && access.strides.last() == Some(&1)
+            && analysis.reversed == 0;
         let aligned_output = is_aligned.then(|| (output, access.dtype().size()));
         Ok(Self {
             tiling,
@@ -151,7 +150,7 @@ impl LoopPlan {
             isa,
             workers: workers.max(1),
             choices,
-            may_stream: written > 2 * SECOND_CACHE_BYTES,
+            may_stream: written > caches.second,
             streams: streams != choices.flips_streaming,
             prefetches: prefetches != choices.flips_prefetching,
             aligned_output,

@@ -15,7 +15,7 @@ use crate::simd::CACHE_LINE;
 
 /// From this width on, each line of a tile has a place of its own. Narrower tiles are treated as
 /// one long line.
-const WIDE: usize = 64;
+pub const WIDE: usize = 64;
 /// Bytes of consecutive memory at which reading or writing them runs at full speed.
 const LONG_RUN: usize = 1024;
 /// Lines are added to a row's accumulator one by one, so more in a tile would cost accuracy.
@@ -23,6 +23,8 @@ const MOST_SUMMED_LINES: usize = 128;
 /// Lines that adjoin in memory are a sheet. One of this many points repays being a tile by itself,
 /// which is used where it lies.
 const LEAST_SHEET: usize = 384;
+/// Sums of so few neighbours are fastest with the terms separated, and vectors along the rows.
+const MOST_INTERLEAVED: usize = 4;
 
 /// The points that are computed together.
 #[derive(Clone, Copy, Debug)]
@@ -278,7 +280,12 @@ impl Tiling {
         let is_sheet = distance(lead, *inner.first().unwrap_or(&0)) == 0
             && outer.first().is_some_and(|&axis| distance(lead, axis) == inner_run - 1)
             && inner_run.saturating_mul(outer_run) >= LEAST_SHEET;
-        if is_sheet && inner_run < WIDE.min(budget.points) && !budget.wants_whole_rows {
+        let is_interleaved = !is_kept_inner && inner_run <= MOST_INTERLEAVED && outer_run >= WIDE;
+        if is_sheet
+            && !is_interleaved
+            && inner_run < WIDE.min(budget.points)
+            && !budget.wants_whole_rows
+        {
             let mut lines = budget.points / inner_run;
             if is_kept_inner {
                 // A short fold adds four vectors in a tree, and each may hold several lines.
@@ -311,9 +318,21 @@ impl Tiling {
         let most_lines = if has_rows_along { MOST_SUMMED_LINES } else { usize::MAX };
         let holds_rows =
             budget.wants_whole_rows && row <= most_lines.min(budget.staged_points / least_rows);
-        let points = budget.points.max(if holds_rows { row * least_rows } else { 0 });
+        // A second large tensor that is contiguous across the lines is transposed, in whole squares.
+        let is_rival = |access: &Access| {
+            across.first().is_some_and(|&axis| distance(access, axis) == 0)
+                && along.first().is_some_and(|&axis| access.strides[axis].unsigned_abs() >= LANES)
+                && reach(nest, access) >= reach(nest, lead) / 2
+        };
+        let has_rival = !holds_rows && accesses(nest).any(is_rival);
+        let points = match (holds_rows, has_rival) {
+            (true, _) => budget.points.max(row * least_rows),
+            (_, true) => budget.points.max(budget.staged_points / 2),
+            _ => budget.points,
+        };
         let least_lines = match has_rows_along {
             true if holds_rows => height,
+            _ if has_rival => across_run.min(WIDE).min(points.isqrt()),
             _ if is_transposed => across_run,
             // Accumulators are read and written once for all the lines of a tile.
             true => height.min(4),

@@ -1,12 +1,18 @@
 //! Moves a tile between a tensor and a register.
 
+use super::cells::CellPattern;
 use super::tiling::{Tile, Tiling};
 use super::walk::{Axis, Run, Runs, Span, Table, offset_of, single_run};
 use crate::Isa;
-use crate::kernels::copy::{Movers, interleavers, movers};
+use crate::kernels::copy::{Movers, copy_strided, interleavers, movers};
 use crate::kernels::transpose::Grid;
-use crate::kernels::{Block, Kernel, LANES, Slot};
+use crate::kernels::{Block, Kernel, LANES, Slot, least_width};
 use crate::simd::{CACHE_LINE, prefetch};
+
+/// Runs of fewer bytes than this are moved faster by shuffles, several at a time.
+const SHORT_RUN_BYTES: usize = 32;
+/// The narrowest squares that are transposed in vectors have rows of this many bytes.
+const LEAST_SQUARE_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Direction {
@@ -14,6 +20,13 @@ pub enum Direction {
     Store,
     /// A store that passes the caches by where it can.
     Stream,
+}
+
+impl Direction {
+    /// The source and the target.
+    pub fn orient<T>(self, tensor: T, register: T) -> (T, T) {
+        if self == Self::Load { (tensor, register) } else { (register, tensor) }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,21 +39,36 @@ enum Method {
     InterleavedTensor((Kernel, Kernel)),
     /// As transposed, and a line has so few elements that the register interleaves them.
     InterleavedRegister((Kernel, Kernel)),
+    /// Elements are evenly spaced along long runs of each line.
+    Strided,
     Elements,
 }
+
+/// See [`Pattern::contents`].
+pub type Contents = [[isize; 2]; 2];
 
 /// How tiles lie in one tensor. Strides are in bytes.
 #[derive(Debug)]
 pub struct Pattern {
     pub along: Vec<Axis>,
     pub across: Vec<Axis>,
+    /// Where the walks start, from the address of the tensor. Every `base` here includes it.
+    pub origin: isize,
     pub size: usize,
     pub movers: Movers,
     method: Method,
+    /// It takes what it can of each tile, and leaves the rest to the method.
+    cells: Option<CellPattern>,
 }
 
 impl Pattern {
-    pub fn new(isa: Isa, mut along: Vec<Axis>, across: Vec<Axis>, size: usize) -> Option<Self> {
+    /// The pattern of a tensor that is moved in `direction`, or streamed where that is a store.
+    pub fn new(
+        isa: Isa,
+        [mut along, across]: [Vec<Axis>; 2],
+        size: usize,
+        direction: Direction,
+    ) -> Option<Self> {
         let unit = size as isize;
         if along[0].extent == 1 {
             along[0].stride = unit;
@@ -51,10 +79,14 @@ impl Pattern {
         let has_long_runs = inner.extent >= 8
             || has_many_runs
             || along.len() == 1 && (across.len() == 1 || inner.extent * outer.extent >= 16);
+        // Where neighbouring lines share cache lines, several are best moved at once.
+        let is_strided = inner.extent >= LANES && !shares_cache_lines(outer)
+            || inner.extent >= LANES && inner.stride.unsigned_abs() <= outer.stride.unsigned_abs();
+        let singly = if is_strided { Method::Strided } else { Method::Elements };
         let method = if (inner.stride == unit || inner.stride == 0) && has_long_runs {
             Method::Runs
         } else if outer.stride != unit {
-            Method::Elements
+            singly
         } else if let Some(kernels) = interleavers(isa, size, outer.extent)
             && inner.stride == outer.extent as isize * unit
             && inner.extent >= LANES
@@ -68,15 +100,54 @@ impl Pattern {
         } else if outer.extent >= 4 {
             Method::Transposed
         } else {
-            Method::Elements
+            singly
         };
-        Some(Self { along, across, size, movers: movers(isa, size)?, method })
+        let may_gain = match method {
+            Method::Runs => {
+                let is_dense = along.len() == 1
+                    && across.len() == 1
+                    && inner.stride == unit
+                    && outer.stride == inner.extent as isize * unit;
+                inner.extent.saturating_mul(size) < SHORT_RUN_BYTES && !is_dense
+            }
+            Method::Transposed => inner.extent.min(outer.extent) * size < LEAST_SQUARE_BYTES,
+            Method::InterleavedTensor(_) | Method::InterleavedRegister(_) => false,
+            Method::Strided | Method::Elements => true,
+        };
+        let cells = may_gain.then(|| CellPattern::new(isa, [&along, &across], size, direction));
+        Some(Self {
+            along,
+            across,
+            origin: 0,
+            size,
+            movers: movers(isa, size)?,
+            method,
+            cells: cells.flatten(),
+        })
     }
 
     /// The offset of a tile in which both directions are one run.
     #[inline]
     fn regular_offset(&self, tile: Tile) -> Option<isize> {
         Some(single_run(&self.along, tile.along)? + single_run(&self.across, tile.across)?)
+    }
+
+    /// Whether a tile that has to be loaded may hold the same elements as the one before it.
+    pub fn recurs(&self, tiling: &Tiling) -> bool {
+        let repeats = |walk: &[Axis], step: usize| walk[0].stride == 0 && walk[0].extent > step;
+        !self.has_tiles_in_place(tiling)
+            && (repeats(&self.along, tiling.along.step)
+                || repeats(&self.across, tiling.across.step))
+    }
+
+    /// Equal for tiles that hold the same elements in the same places, and never all zeros.
+    #[inline]
+    pub fn contents(&self, tile: Tile) -> Contents {
+        let of = |walk: &[Axis], span: Span| match single_run(walk, span) {
+            Some(offset) => [offset, span.len as isize],
+            None => [span.start as isize, -(span.len as isize)],
+        };
+        [of(&self.along, tile.along), of(&self.across, tile.across)]
     }
 
     /// Bytes from the start of one tile to the start of another.
@@ -106,7 +177,8 @@ impl Pattern {
     pub fn in_place(&self, base: *mut u8, tile: Tile) -> Option<Slot> {
         let (width, lines, pitch) = (tile.along.len, tile.across.len, self.across[0].stride);
         let suits = self.along[0].stride == self.size as isize
-            && (!tile.is_flat() || self.lines_adjoin(tile) && width * lines >= LANES);
+            && (!tile.is_flat()
+                || self.lines_adjoin(tile) && width * lines >= least_width(self.size));
         let offset = if suits { self.regular_offset(tile) } else { None }?;
         Some(Slot::lines(base.wrapping_offset(offset), pitch))
     }
@@ -140,7 +212,8 @@ impl Pattern {
                 && let Some(offset) = self.regular_offset(tile)
             {
                 let source = Slot::lines(base.wrapping_offset(offset), pitch);
-                (self.movers.fill)(&Block::of(slot, source, LANES, moved.across.len));
+                let width = least_width(self.size);
+                (self.movers.fill)(&Block::of(slot, source, width, moved.across.len));
                 return Slot { mask: 0, ..slot };
             }
             let direction = Direction::Load;
@@ -162,6 +235,10 @@ impl Pattern {
     }
 }
 
+fn shares_cache_lines(across: Axis) -> bool {
+    across.stride.unsigned_abs() < CACHE_LINE && across.stride != 0
+}
+
 /// One call of [`Pattern::transfer`], whose terms are those of every unsafe method here.
 #[derive(Clone, Copy)]
 struct Transfer<'a> {
@@ -176,11 +253,24 @@ struct Transfer<'a> {
 
 impl Transfer<'_> {
     unsafe fn run(self) {
+        let Self { pattern, base, tile, direction, ahead, .. } = self;
+        // SAFETY: see the type. Between sides that are the very same elements, a shuffle moves each
+        // to where it is.
+        unsafe {
+            let Some(cells) = &pattern.cells else { return self.by_method() };
+            let otherwise = |tile, register| Self { tile, register, ..self }.by_method();
+            let register = Slot { ahead, ..self.register };
+            cells.transfer((base, &pattern.across), tile, register, direction, &otherwise);
+        }
+    }
+
+    unsafe fn by_method(self) {
         // SAFETY: see the type. Sides that are the same elements are consecutive, so they go as runs
         // or singly, and both allow that.
         unsafe {
             match self.pattern.method {
                 Method::Runs => self.by_runs(),
+                Method::Strided => self.strided(),
                 Method::Elements => self.by_elements(),
                 _ => self.transposed(),
             }
@@ -191,15 +281,10 @@ impl Transfer<'_> {
         self.register.line(line).wrapping_add(position * self.pattern.size)
     }
 
-    /// The source and the target.
-    fn oriented<T>(self, tensor: T, register: T) -> (T, T) {
-        if self.direction == Direction::Load { (tensor, register) } else { (register, tensor) }
-    }
-
     #[inline]
     unsafe fn rectangle(self, tensor: Slot, register: Slot, width: usize, lines: usize) {
         let Pattern { movers, size, along, .. } = self.pattern;
-        let (source, target) = self.oriented(tensor, register);
+        let (source, target) = self.direction.orient(tensor, register);
         let mut block = Block::of(target, Slot { ahead: self.ahead, ..source }, width, lines);
         let mut kernel = movers.fill;
         if along[0].stride != 0 {
@@ -301,7 +386,7 @@ impl Transfer<'_> {
         if width >= LANES {
             let tensor = Slot::lines(self.base.wrapping_offset(offset), along[0].stride);
             let register = Slot::lines(self.in_register(line, position), self.register.pitch);
-            let (source, target) = self.oriented(tensor, register);
+            let (source, target) = self.direction.orient(tensor, register);
             let kernel = if separates { kernels.0 } else { kernels.1 };
             // SAFETY: the lines are part of the tile, and are as many as the kernel takes.
             unsafe { kernel(&Block::of(target, Slot { ahead: self.ahead, ..source }, width, 1)) };
@@ -330,7 +415,7 @@ impl Transfer<'_> {
                 for (line, piece) in run.pieces(Table::CAPACITY) {
                     let tensor = self.base.wrapping_offset(lines.offset).wrapping_add(line * size);
                     let register_rows = register_table.fill(&register_walk, piece);
-                    let ((source, source_rows), (target, target_rows)) = self.oriented(
+                    let ((source, source_rows), (target, target_rows)) = self.direction.orient(
                         (tensor, tensor_rows),
                         (self.in_register(0, position), register_rows),
                     );
@@ -344,6 +429,24 @@ impl Transfer<'_> {
                             ahead,
                         })
                     };
+                }
+            }
+        }
+    }
+
+    unsafe fn strided(self) {
+        let (Pattern { along, across, size, .. }, tile) = (self.pattern, self.tile);
+        let steps = self.direction.orient(along[0].stride, *size as isize);
+        for lines in Runs::new(across, tile.across) {
+            for line in 0..lines.len {
+                let start = lines.offset + line as isize * across[0].stride;
+                for run in Runs::new(along, tile.along) {
+                    let (from, to) = self.direction.orient(
+                        self.base.wrapping_offset(start + run.offset),
+                        self.in_register(lines.position + line, run.position),
+                    );
+                    // SAFETY: the run is part of the tile.
+                    unsafe { copy_strided(*size, (from, to), steps, run.len) };
                 }
             }
         }
@@ -367,7 +470,7 @@ impl Transfer<'_> {
         let (Pattern { along, across, .. }, tile) = (self.pattern, self.tile);
         let (mut along_table, mut across_table) = (Table::new(), Table::new());
         // Where neighbouring lines share cache lines, those are used up before they are evicted.
-        let shares_cache = across[0].stride.unsigned_abs() < CACHE_LINE && across[0].stride != 0;
+        let shares_cache = shares_cache_lines(across[0]);
         for (position, part) in tile.along.pieces(Table::CAPACITY) {
             let offsets = along_table.fill(along, part);
             for (first, lines) in tile.across.pieces(Table::CAPACITY) {

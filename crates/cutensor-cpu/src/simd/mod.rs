@@ -56,6 +56,8 @@ use std::mem::MaybeUninit;
 pub use bytes::{Bytes, Bytes256, Bytes512};
 pub use vector::{MAX_LANES, Portable, Real, Vector};
 pub use widen::Widen;
+#[cfg(target_arch = "x86_64")]
+pub use x86::Integers;
 pub use zip::{Narrow, Select, Zip, transposed};
 
 /// Bytes in a cache line.

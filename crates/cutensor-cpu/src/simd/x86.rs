@@ -2,7 +2,10 @@
 
 use std::arch::x86_64::*;
 
-use super::vector::{Vector, masks_by_lane, methods};
+use std::mem::transmute_copy;
+
+use super::vector::{Real, Vector, masks_by_lane, methods};
+use super::{Zip, from_lanes};
 
 impl Vector for __m512 {
     type Real = f32;
@@ -136,5 +139,66 @@ impl Vector for __m128d {
         fn mul(self, other: Self) -> Self = _mm_mul_pd(self, other);
         fn mul_add(self, factor: Self, addend: Self) -> Self = self.mul(factor).add(addend);
         fn swap_pairs(self) -> Self = _mm_shuffle_pd::<0b01>(self, self);
+    }
+}
+
+/// `N` integers, which are loaded and stored as the vector of floats `V` that has such lanes.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Integers<V, T, const N: usize>(V, std::marker::PhantomData<T>);
+
+impl<V: Vector, T: Real, const N: usize> Integers<V, T, N> {
+    #[inline(always)]
+    fn of(bits: V) -> Self {
+        Self(bits, std::marker::PhantomData)
+    }
+
+    #[inline(always)]
+    fn zip_with(self, other: Self, operator: impl Fn(T, T) -> T) -> Self {
+        const { assert!(size_of::<V>() == size_of::<[T; N]>() && V::LANES == N) };
+        // SAFETY: the vector and the array are plain data of one size.
+        unsafe {
+            let [first, second]: [[T; N]; 2] = transmute_copy(&[self, other]);
+            transmute_copy(&from_lanes::<T, N>(|lane| operator(first[lane], second[lane])))
+        }
+    }
+}
+
+impl<V: Vector, T: Real, const N: usize> Zip for Integers<V, T, N> {
+    #[inline(always)]
+    unsafe fn zip<E>(self, other: Self) -> [Self; 2] {
+        // SAFETY: as the caller promises.
+        let [low, high] = unsafe { self.0.zip::<E>(other.0) };
+        [Self::of(low), Self::of(high)]
+    }
+}
+
+impl<V: Vector, T: Real, const N: usize> Vector for Integers<V, T, N> {
+    type Real = T;
+    type Mask = V::Mask;
+    const LANES: usize = N;
+
+    #[inline(always)]
+    unsafe fn add(self, other: Self) -> Self {
+        self.zip_with(other, T::plus)
+    }
+
+    #[inline(always)]
+    unsafe fn mul(self, other: Self) -> Self {
+        self.zip_with(other, T::times)
+    }
+
+    methods! {
+        fn zero() -> Self = Self::of(V::zero());
+        fn splat(from: *const u8) -> Self = Self::of(V::splat(from));
+        fn load(from: *const u8) -> Self = Self::of(V::load(from));
+        fn store(self, to: *mut u8) = self.0.store(to);
+        fn stream(self, to: *mut u8) = self.0.stream(to);
+        fn mask(bits: u32) -> V::Mask = V::mask(bits);
+        fn load_masked(self, from: *const u8, mask: V::Mask) -> Self =
+            Self::of(self.0.load_masked(from, mask));
+        fn store_masked(self, to: *mut u8, mask: V::Mask) = self.0.store_masked(to, mask);
+        fn mul_add(self, factor: Self, addend: Self) -> Self = self.mul(factor).add(addend);
+        fn swap_pairs(self) -> Self = Self::of(self.0.swap_pairs());
     }
 }

@@ -61,13 +61,17 @@ macro_rules! zip_as {
 
 pub trait Select {
     /// The bits of `set` where this vector has ones, and those of `clear` elsewhere.
-    fn select(self, set: Self, clear: Self) -> Self;
+    ///
+    /// # Safety
+    ///
+    /// The processor has vectors of this width.
+    unsafe fn select(self, set: Self, clear: Self) -> Self;
 }
 
 #[cfg(not(target_arch = "x86_64"))]
 impl Select for Narrow {
     #[inline(always)]
-    fn select(self, set: Self, clear: Self) -> Self {
+    unsafe fn select(self, set: Self, clear: Self) -> Self {
         super::from_lanes(|at| self[at] & set[at] | !self[at] & clear[at])
     }
 }
@@ -95,12 +99,22 @@ mod x86 {
     zip_as!(__m256, __m256d => __m256i);
     zip_as!(__m512, __m512d => __m512i);
 
-    impl Select for __m128i {
-        #[inline(always)]
-        fn select(self, set: Self, clear: Self) -> Self {
-            // SAFETY: every x86-64 processor has SSE2.
-            unsafe { _mm_or_si128(_mm_and_si128(self, set), _mm_andnot_si128(self, clear)) }
-        }
+    macro_rules! select_with {
+        ($($vector:ty: $or:ident, $and:ident, $and_not:ident;)*) => {$(
+            impl Select for $vector {
+                #[inline(always)]
+                unsafe fn select(self, set: Self, clear: Self) -> Self {
+                    // SAFETY: as the caller promises.
+                    unsafe { $or($and(self, set), $and_not(self, clear)) }
+                }
+            }
+        )*};
+    }
+
+    select_with! {
+        __m128i: _mm_or_si128, _mm_and_si128, _mm_andnot_si128;
+        __m256i: _mm256_or_si256, _mm256_and_si256, _mm256_andnot_si256;
+        __m512i: _mm512_or_si512, _mm512_and_si512, _mm512_andnot_si512;
     }
 
     impl Zip for __m128i {

@@ -4,7 +4,7 @@ use crate::contraction::axes::{ADDEND, OUTPUT};
 use crate::contraction::elements;
 use crate::contraction::kernels::Combine;
 
-use super::worker::{Step, Worker};
+use super::worker::{Carry, Step, Worker};
 
 impl Worker<'_> {
     /// Adds the other workers' sums to this, the first one's, in order, and writes the output.
@@ -25,6 +25,28 @@ impl Worker<'_> {
                 unsafe { (plan.problem.kernels.combine)(&terms) };
             }
             self.finish(&step);
+        }
+    }
+
+    /// Moves the sums of `step`, whose tables are the current ones, between their two tiers.
+    pub fn carry(&self, step: &Step, carry: Carry) {
+        let (kernels, lower) = (self.plan.problem.kernels, self.sums(step));
+        let upper = self.scratch.totals.wrapping_add(step.sums_block * self.plan.layout.sums_bytes);
+        let count = self.scratch.spans.total() * step.columns.len;
+        let added = |sums, addends| Combine {
+            count,
+            sums,
+            alpha: None,
+            addends: Some(addends),
+            beta: None,
+        };
+        // SAFETY: a plan with tiers has room in both for the sums of each staged block.
+        unsafe {
+            match carry {
+                Carry::First => upper.copy_from_nonoverlapping(lower, count * kernels.size),
+                Carry::Further => (kernels.combine)(&added(upper, lower)),
+                Carry::Last => (kernels.combine)(&added(lower, upper)),
+            }
         }
     }
 

@@ -108,6 +108,16 @@ impl Blocked {
         self.blocks[2]
     }
 
+    /// How many products of blocks there are.
+    pub fn steps(&self) -> usize {
+        self.units.saturating_mul(self.depth_blocks())
+    }
+
+    /// Whether the left factor is packed with no transposition.
+    pub fn copies_left(&self) -> bool {
+        self.strategy.left == Left::Copied
+    }
+
     pub fn workspace_bytes(&self) -> usize {
         self.workers() * self.worker_bytes
     }

@@ -58,6 +58,7 @@ pub(super) struct Layout {
     /// Of the staged sums of one block.
     pub sums_bytes: usize,
     sums_blocks: usize,
+    has_tiers: bool,
     buffer_len: usize,
 }
 
@@ -78,6 +79,8 @@ pub(super) struct Scratch<'a> {
     pub converted: [*mut u8; 2],
     pub packed: [*mut u8; 2],
     pub sums: *mut u8,
+    /// The upper tier of the sums, laid out alike.
+    pub totals: *mut u8,
     pub buffers: Buffers,
     pub spans: Spans,
     pub panel_count: usize,
@@ -155,6 +158,7 @@ impl Layout {
                 true if problem.depth.blocks() > 1 => strategy.sweep,
                 is_staged => usize::from(is_staged),
             },
+            has_tiers: strategy.tier_blocks.is_some(),
             buffer_len: match converts || strategy.is_staged {
                 true => buffer_len.min(rows.max(depth) * columns.max(depth)).max(rows),
                 false => 0,
@@ -187,6 +191,8 @@ impl Layout {
                 converted: self.converted_bytes.map(|bytes| carver.bytes(bytes)),
                 packed: self.packed_bytes.map(|bytes| carver.bytes(bytes)),
                 sums: carver.bytes(self.sums_blocks * self.sums_bytes),
+                totals: carver
+                    .bytes(usize::from(self.has_tiers) * self.sums_blocks * self.sums_bytes),
                 buffers: Buffers::new(
                     carver.bytes(Buffers::bytes(self.buffer_len)),
                     self.buffer_len,

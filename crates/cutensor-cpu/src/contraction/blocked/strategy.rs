@@ -10,6 +10,13 @@ use super::window::Window;
 /// With no more rows or columns than this, moving the other factor takes much of the time.
 const SKINNY: usize = 96;
 
+/// With a sum this many times longer than the columns are many, the left factor's layout counts for more
+/// than the output's.
+const DEEP_PER_COLUMN: usize = 16;
+
+/// Sums of more blocks than this are added in two tiers, or their rounding errors would pile up.
+const MOST_PARTS_IN_TURN: usize = 64;
+
 /// Factors are not swapped if that is estimated to take more than this many times as long.
 const MOST_SWAP_COST: f64 = 1.5;
 
@@ -47,6 +54,8 @@ pub(super) struct Strategy {
     pub uses_dots: bool,
     /// Whether sums wait in scratch memory until they are complete.
     pub is_staged: bool,
+    /// If staged sums have two tiers, the blocks of the depth that the lower adds before it is carried.
+    pub tier_blocks: Option<usize>,
     pub workers: usize,
     /// Whether workers share out the depth, rather than the output.
     pub splits_depth: bool,
@@ -101,8 +110,8 @@ fn dot_axis(problem: &Problem) -> Option<usize> {
     let (lanes, sizes) = (problem.kernels.lanes, problem.sizes);
     // A few vectors are cheap to pack, if they meet many others.
     let factors: &[usize] = match (rows, columns) {
-        (64.., 2..=4) => &[LEFT],
-        (2..=4, 64..) => &[RIGHT],
+        (64.., 2..=4) | (4.., 1) => &[LEFT],
+        (2..=4, 64..) | (1, 4..) => &[RIGHT],
         _ => &[LEFT, RIGHT],
     };
     let position = problem.depth.axes.iter().position(|axis| {
@@ -111,7 +120,7 @@ fn dot_axis(problem: &Problem) -> Option<usize> {
     let vectors = problem.depth.axes[position].extent / lanes;
     let packs = (problem.depth.axes[position].strides.iter().zip(sizes).take(2))
         .any(|(&stride, size)| stride != size as isize);
-    let least = if packs { 16 } else { 2 };
+    let least = if packs && rows.min(columns) > 1 { 16 } else { 2 };
     let is_thin =
         rows.min(columns) <= 4 && vectors >= least || rows.max(columns) <= 16 && vectors >= 8;
     is_thin.then_some(position)
@@ -166,6 +175,7 @@ impl Strategy {
             right,
             uses_dots,
             is_staged,
+            tier_blocks: needs_tiers(problem).then(|| depth_blocks.isqrt()),
             workers: workers.min(if splits_depth { depth_blocks } else { units }),
             splits_depth,
             sweep: match depth_blocks > 1 && !splits_depth {
@@ -195,6 +205,11 @@ fn order(problem: &mut Problem, packing: Packing) -> Wish {
         problem.depth.axes.swap(0, position);
         problem.rows.sort_by(LEFT);
         return Wish::Dots;
+    }
+    if depth >= DEEP_PER_COLUMN * columns
+        && problem.rows.contiguous_axis(LEFT, sizes[LEFT]).is_some()
+    {
+        problem.rows.sort_by(LEFT);
     }
     // The left factor can be transposed along any axis, but the right one only copied.
     let right_has_runs = problem.depth.contiguous_axis(RIGHT, sizes[RIGHT]).is_some();
@@ -249,6 +264,7 @@ fn tile(problem: &mut Problem, budget: &Budget, wish: Wish, workers: usize) -> (
     // Parts of a sum that went straight to a large addend would each be rounded away.
     let is_staged = wish == Wish::Dots
         || !problem.can_write_directly()
+        || needs_tiers(problem)
         || (is_scattered || problem.has_addend) && depth_blocks > 1;
     let mut row_tiling = Tiling {
         most: budget.choices.rows.of((left_len / block_depth).min(budget.len).min(rows)),
@@ -309,6 +325,10 @@ fn tile(problem: &mut Problem, budget: &Budget, wish: Wish, workers: usize) -> (
         }
     }
     (is_staged, false)
+}
+
+fn needs_tiers(problem: &Problem) -> bool {
+    problem.arithmetic.real().is_float() && problem.depth.blocks() > MOST_PARTS_IN_TURN
 }
 
 fn is_unit(problem: &Problem, group: &Group, position: usize, factor: usize) -> bool {

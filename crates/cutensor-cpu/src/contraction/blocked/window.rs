@@ -2,8 +2,8 @@
 
 use crate::contraction::axes::{Block, LEFT};
 use crate::contraction::conversion::{Buffers, Conversion};
-use crate::contraction::elements;
 use crate::contraction::problem::Problem;
+use crate::kernels::copy::copy_strided;
 use crate::simd::CACHE_LINE;
 
 #[derive(Clone, Copy, Debug)]
@@ -163,7 +163,8 @@ impl Window {
                 let count = job.buffers.len.min(len - start);
                 let mut from = from.offset(start as isize * stride);
                 if stride != self.size as isize {
-                    elements::gather_strided(self.size, from, stride, count, job.buffers.raw());
+                    let steps = (stride, self.size as isize);
+                    copy_strided(self.size, (from.cast_mut(), job.buffers.raw()), steps, count);
                     from = job.buffers.raw();
                 }
                 job.conversion.run(from, to.add(start * job.size), count, job.buffers);

@@ -28,6 +28,18 @@ pub(super) struct Step {
     pub sums_block: usize,
     starts_sums: bool,
     ends_sums: bool,
+    carry: Option<Carry>,
+}
+
+/// What becomes of the lower tier of the sums after a step.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Carry {
+    /// It is the upper tier.
+    First,
+    /// It is added to the upper tier.
+    Further,
+    /// The upper tier is added to it, which completes the sums.
+    Last,
 }
 
 impl Step {
@@ -41,7 +53,16 @@ impl Step {
         let offsets = std::array::from_fn(|tensor| {
             [rows, columns, depth, batch].iter().map(|block| block.offsets[tensor]).sum()
         });
-        Self { rows, columns, depth, offsets, sums_block: unit, starts_sums: true, ends_sums: true }
+        Self {
+            rows,
+            columns,
+            depth,
+            offsets,
+            sums_block: unit,
+            starts_sums: true,
+            ends_sums: true,
+            carry: None,
+        }
     }
 
     fn kept(&self, factor: usize) -> &Block {
@@ -64,6 +85,7 @@ fn steps(plan: &Blocked, units: Range<usize>, depths: Range<usize>) -> impl Iter
     });
     sweeps.flat_map(move |sweep| {
         let (first, last, sweep_start) = (depths.start, depths.end - 1, sweep.start);
+        let tier = plan.strategy.tier_blocks.unwrap_or(usize::MAX);
         let pairs =
             depths.clone().flat_map(move |depth| sweep.clone().map(move |unit| (unit, depth)));
         pairs.map(move |(unit, depth)| Step {
@@ -72,7 +94,13 @@ fn steps(plan: &Blocked, units: Range<usize>, depths: Range<usize>) -> impl Iter
                 false if first == last => 0,
                 false => unit - sweep_start,
             },
-            starts_sums: depth == first,
+            starts_sums: (depth - first).is_multiple_of(tier),
+            carry: match (depth == last, depth - first >= tier) {
+                (true, has_carried) => has_carried.then_some(Carry::Last),
+                _ if !(depth - first + 1).is_multiple_of(tier) => None,
+                (false, false) => Some(Carry::First),
+                (false, true) => Some(Carry::Further),
+            },
             ends_sums: depth == last && !plan.strategy.splits_depth,
             ..Step::new(plan, unit, depth)
         })
@@ -132,6 +160,9 @@ impl<'a> Worker<'a> {
             match strategy.uses_dots {
                 true => self.multiply_dots(&step, factors),
                 false => self.multiply_tiles(&step, factors, steps.peek()),
+            }
+            if let Some(carry) = step.carry {
+                self.carry(&step, carry);
             }
             if strategy.is_staged && step.ends_sums {
                 self.finish(&step);

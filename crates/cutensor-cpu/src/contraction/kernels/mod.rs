@@ -179,10 +179,20 @@ impl Kernels {
         use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
 
         use baseline::{Double, Single};
+
+        #[cfg(target_arch = "x86_64")]
+        use crate::simd::Integers;
+        // Integer sums have a latency of one cycle, so tiles of one vector keep the multipliers busy.
         Some(match (isa, dtype) {
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx2 | Isa::Avx512, DType::U32) => kernels!(Avx2, Portable<u32, 8>, real, [1, 2]),
-            (_, DType::U32) => kernels!(Baseline, Portable<u32, 4>, real, [1, 2]),
+            (Isa::Avx512, DType::U32) => kernels!(Avx512, Integers<__m512, u32, 16>, real, [1]),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512, DType::U64) => kernels!(Avx512, Integers<__m512d, u64, 8>, real, [1]),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx2, DType::U32) => kernels!(Avx2, Integers<__m256, u32, 8>, real, [1]),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx2, DType::U64) => kernels!(Avx2, Integers<__m256d, u64, 4>, real, [1]),
+            (_, DType::U32) => kernels!(Baseline, Portable<u32, 4>, real, [1]),
             (_, DType::U64) => kernels!(Baseline, Portable<u64, 2>, real, [1]),
             #[cfg(target_arch = "x86_64")]
             (Isa::Avx512, _) => float_kernels!(dtype, Avx512, __m512, __m512d, [1, 2, 3, 4]),

@@ -3,8 +3,8 @@
 use std::mem::MaybeUninit;
 
 use super::{combined, one_term, spliced, terms};
-use crate::kernels::{Block, LANES, for_each_group};
-use crate::simd::{from_lanes, keep_rolled};
+use crate::kernels::{Block, for_each_group};
+use crate::simd::keep_rolled;
 
 /// How many elements of a line are summed apart before they join the rest, to keep errors small.
 const STRETCH: usize = 1024;
@@ -17,18 +17,22 @@ struct Held(MaybeUninit<[u8; HELD_BYTES]>);
 
 /// Combines in a tree. It is apart so that the loop before it is vectorised at full width.
 #[inline(always)]
-fn total<T: Copy>(lanes: [T; LANES], combine: impl Fn(T, T) -> T) -> T {
-    let lanes = std::hint::black_box(lanes);
-    let eight: [T; 8] = from_lanes(|lane| combine(lanes[lane], lanes[lane + 8]));
-    let four: [T; 4] = from_lanes(|lane| combine(eight[lane], eight[lane + 4]));
-    combine(combine(four[0], four[2]), combine(four[1], four[3]))
+fn total<T: Copy, const N: usize>(lanes: [T; N], combine: impl Fn(T, T) -> T) -> T {
+    let mut lanes = std::hint::black_box(lanes);
+    unrolled!(round < N.ilog2() as usize, {
+        let half = N >> (round + 1);
+        for lane in 0..half {
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+        }
+    });
+    lanes[0]
 }
 
 /// # Safety
 ///
 /// As for a [`Kernel`](super::Kernel), but the target is one accumulator for each line.
 #[inline(always)]
-pub unsafe fn fold_along<T: Copy, Y: Copy>(
+pub unsafe fn fold_along<T: Copy, Y: Copy, const N: usize>(
     block: &Block,
     identity: T,
     combine: impl Fn(T, T) -> T + Copy,
@@ -39,22 +43,22 @@ pub unsafe fn fold_along<T: Copy, Y: Copy>(
     unsafe {
         for line in 0..lines {
             let [mut result] = target.read::<T, 1>(0, line);
-            if width < LANES {
+            if width < N {
                 for position in 0..width {
                     result = combine(result, one_term(sources, line, position, term));
                     keep_rolled();
                 }
             } else {
-                let mut lanes = [identity; LANES];
-                let (mut position, end) = (0, (width - 1) / LANES * LANES);
-                while position + LANES < end {
-                    let stop = (end - LANES).min(position + STRETCH);
-                    let mut partial = [identity; LANES];
+                let mut lanes = [identity; N];
+                let (mut position, end) = (0, (width - 1) / N * N);
+                while position + N < end {
+                    let stop = (end - N).min(position + STRETCH);
+                    let mut partial = [identity; N];
                     while position < stop {
                         let first = terms(sources, line, position, term);
-                        let second = terms(sources, line, position + LANES, term);
+                        let second = terms(sources, line, position + N, term);
                         partial = combined(partial, combined(first, second, combine), combine);
-                        position += 2 * LANES;
+                        position += 2 * N;
                         keep_rolled();
                     }
                     lanes = combined(lanes, partial, combine);
@@ -63,8 +67,8 @@ pub unsafe fn fold_along<T: Copy, Y: Copy>(
                     lanes = combined(lanes, terms(sources, line, position, term), combine);
                 }
                 // The last group overlaps the one before it.
-                let last = terms(sources, line, width - LANES, term);
-                let last = spliced([identity; LANES], width.wrapping_neg() % LANES, last);
+                let last = terms(sources, line, width - N, term);
+                let last = spliced([identity; N], width.wrapping_neg() % N, last);
                 result = combine(result, total(combined(lanes, last, combine), combine));
             }
             target.write(0, line, [result]);
@@ -76,7 +80,7 @@ pub unsafe fn fold_along<T: Copy, Y: Copy>(
 ///
 /// As for a [`Kernel`](super::Kernel), but the target is one accumulator for each position.
 #[inline(always)]
-pub unsafe fn fold_across<T: Copy, Y: Copy>(
+pub unsafe fn fold_across<T: Copy, Y: Copy, const N: usize>(
     block: &Block,
     combine: impl Fn(T, T) -> T + Copy,
     term: impl Fn(T, Y) -> T + Copy,
@@ -84,7 +88,7 @@ pub unsafe fn fold_across<T: Copy, Y: Copy>(
     let Block { target, sources, width, lines } = *block;
     // SAFETY: every group ends within the width. Partial results are written before they are read.
     unsafe {
-        if width < LANES {
+        if width < N {
             for position in 0..width {
                 let mut result = one_term(sources, 0, position, term);
                 for line in 1..lines {
@@ -96,16 +100,16 @@ pub unsafe fn fold_across<T: Copy, Y: Copy>(
             return;
         }
         // The last group overlaps the one before it, so its accumulators are read before any change.
-        let last = width - LANES;
+        let last = width - N;
         let before_last = target.read(0, last);
-        let finish = |position: usize, partial: [T; LANES]| {
+        let finish = |position: usize, partial: [T; N]| {
             let before = if position == last { before_last } else { target.read(0, position) };
             target.write(0, position, combined(before, partial, combine));
         };
         if lines < 4 || width * size_of::<T>() > HELD_BYTES {
             return for_each_group(
                 width,
-                LANES,
+                N,
                 #[inline(always)]
                 |position| {
                     let mut partial = terms(sources, 0, position, term);
@@ -121,26 +125,26 @@ pub unsafe fn fold_across<T: Copy, Y: Copy>(
         // Going down the columns of shorter lines would hide from the processor what to fetch next.
         let mut held = Held(MaybeUninit::uninit());
         let held = held.0.as_mut_ptr().cast::<T>();
-        let middle = |position| held.add(position).cast::<[T; LANES]>();
+        let middle = |position| held.add(position).cast::<[T; N]>();
         let mut ends = [terms(sources, 0, 0, term), terms(sources, 0, last, term)];
-        for position in (LANES..last).step_by(LANES) {
+        for position in (N..last).step_by(N) {
             middle(position).write(terms(sources, 0, position, term));
             keep_rolled();
         }
         for line in 1..lines {
             ends[0] = combined(ends[0], terms(sources, line, 0, term), combine);
-            let mut position = LANES;
+            let mut position = N;
             while position < last {
                 let values = terms(sources, line, position, term);
                 middle(position).write(combined(middle(position).read(), values, combine));
-                position += LANES;
+                position += N;
                 keep_rolled();
             }
             ends[1] = combined(ends[1], terms(sources, line, last, term), combine);
             keep_rolled();
         }
         finish(0, ends[0]);
-        for position in (LANES..last).step_by(LANES) {
+        for position in (N..last).step_by(N) {
             finish(position, middle(position).read());
             keep_rolled();
         }

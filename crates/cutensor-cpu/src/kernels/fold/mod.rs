@@ -6,10 +6,10 @@ mod short;
 use cutensor_core::{DType, ReductionOp};
 use num_complex::Complex;
 
-use super::{Kernel, LANES, Slot};
+use super::{Kernel, Slot, least_width};
 use crate::Isa;
 use crate::math::vector::{greatest, least};
-use crate::simd::from_lanes;
+use crate::simd::{Narrow, from_lanes};
 
 /// The ways to reduce a block. None reads beyond a narrow block.
 #[derive(Clone, Copy, Debug)]
@@ -20,32 +20,46 @@ pub struct Folds {
     pub across: Kernel,
     /// As `along`, for short lines. Those of each source adjoin, or are all one value.
     pub short_along: Kernel,
-    /// As `across`, for such lines of fewer than [`LANES`] elements.
+    /// As `across`, for such lines of fewer than [`least_width`] elements.
     pub short_across: Kernel,
+}
+
+/// The short fold in vectors of 16 bytes. Sums are common enough to get `wide` ones, of up to 8 lines.
+macro_rules! short_along {
+    (narrow, $T:ty, $($arguments:expr),*) => {
+        short::fold_along::<Narrow, _, _, { 16 / size_of::<$T>() }>($($arguments),*)
+    };
+    (wide, $T:ty, $($arguments:expr),*) => {{
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{__m256i, __m512i};
+            if const { BYTES == 64 && size_of::<$T>() >= 8 } {
+                return short::fold_along::<__m512i, _, _, { 64 / size_of::<$T>() }>($($arguments),*);
+            } else if const { BYTES >= 32 && size_of::<$T>() >= 4 } {
+                return short::fold_along::<__m256i, _, _, { 32 / size_of::<$T>() }>($($arguments),*);
+            }
+        }
+        short_along!(narrow, $T, $($arguments),*)
+    }};
 }
 
 macro_rules! folds {
     ($isa:expr, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr) => {
-        folds!($isa, $T, $identity, |$x, $y| $combined, |x: $T, (): ()| x)
+        folds!(narrow $isa, $T, $identity, |$x, $y| $combined, |x: $T, (): ()| x)
     };
-    ($isa:expr, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr, $term:expr) => {
+    ($vectors:ident $isa:expr, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr, $term:expr) => {
         Folds {
             along: kernel!($isa, |block| {
-                long::fold_along(block, $identity, |$x: $T, $y: $T| $combined, $term)
+                long::fold_along::<_, _, { least_width(size_of::<$T>()) }>(block, $identity, |$x: $T, $y: $T| $combined, $term)
             }),
             across: kernel!($isa, |block| {
-                long::fold_across(block, |$x: $T, $y: $T| $combined, $term)
+                long::fold_across::<_, _, { least_width(size_of::<$T>()) }>(block, |$x: $T, $y: $T| $combined, $term)
             }),
             short_along: kernel!($isa, |block| {
-                short::fold_along::<_, _, { 16 / size_of::<$T>() }>(
-                    block,
-                    $identity,
-                    |$x: $T, $y: $T| $combined,
-                    $term,
-                )
+                short_along!($vectors, $T, block, $identity, |$x: $T, $y: $T| $combined, $term)
             }),
             short_across: kernel!($isa, |block| {
-                short::fold_across(block, $identity, |$x: $T, $y: $T| $combined, $term)
+                short::fold_across::<_, _, { least_width(size_of::<$T>()) }>(block, $identity, |$x: $T, $y: $T| $combined, $term)
             }),
         }
     };
@@ -58,19 +72,21 @@ pub fn folds(isa: Isa, reduction: ReductionOp, dtype: DType) -> Option<Folds> {
         Sum if dtype == DType::Bool => folds(isa, Max, dtype)?,
         Product if dtype == DType::Bool => folds(isa, Min, dtype)?,
         _ if dtype.is_float() => with_type!(dtype, T in floats, match reduction {
-            Sum => folds!(isa, T, 0.0, |x, y| x + y),
+            Sum => folds!(wide isa, T, 0.0, |x, y| x + y, |x: T, (): ()| x),
             Product => folds!(isa, T, 1.0, |x, y| x * y),
             Min => folds!(isa, T, T::INFINITY, |x, y| least(x, y)),
             Max => folds!(isa, T, T::NEG_INFINITY, |x, y| greatest(x, y)),
             _ => return None,
         }),
         Sum if dtype.is_complex() => with_type!(dtype.real(), T in floats, {
-            folds!(isa, Complex<T>, Complex::ZERO, |x, y| x + y)
+            folds!(wide isa, Complex<T>, Complex::ZERO, |x, y| x + y, |x: Complex<T>, (): ()| x)
         }),
         Product if dtype.is_complex() => with_type!(dtype.real(), T in floats, {
             folds!(isa, Complex<T>, Complex::ONE, |x, y| x * y)
         }),
-        Sum => with_type!(dtype.size(), T in words, folds!(isa, T, 0, |x, y| x.wrapping_add(y))),
+        Sum => {
+            with_type!(dtype.size(), T in words, folds!(wide isa, T, 0, |x, y| x.wrapping_add(y), |x: T, (): ()| x))
+        }
         Product => {
             with_type!(dtype.size(), T in words, folds!(isa, T, 1, |x, y| x.wrapping_mul(y)))
         }
@@ -82,7 +98,7 @@ pub fn folds(isa: Isa, reduction: ReductionOp, dtype: DType) -> Option<Folds> {
 
 /// The kernels that sum the products of two sources, for the types that have them.
 pub fn dot_products(isa: Isa, dtype: DType) -> Option<Folds> {
-    Some(with_type!(dtype, T in floats, folds!(isa, T, 0.0, |x, y| x + y, |x: T, y: T| x * y)))
+    Some(with_type!(dtype, T in floats, folds!(wide isa, T, 0.0, |x, y| x + y, |x: T, y: T| x * y)))
 }
 
 /// # Safety
@@ -128,8 +144,8 @@ fn combined<T: Copy, const N: usize>(x: [T; N], y: [T; N], combine: impl Fn(T, T
 #[inline(always)]
 fn spliced<T: Copy, const N: usize>(before: [T; N], count: usize, after: [T; N]) -> [T; N] {
     // Comparing lane numbers instead would be simplified lane by lane, and no longer vectorise.
-    static FLAGS: [[u8; LANES]; 2] = [[1; LANES], [0; LANES]];
-    let is_before = &FLAGS.as_flattened()[LANES - count % LANES..];
+    static FLAGS: [[u8; least_width(1)]; 2] = [[1; _], [0; _]];
+    let is_before = &FLAGS.as_flattened()[least_width(1) - count % N..];
     from_lanes(|lane| {
         std::hint::select_unpredictable(is_before[lane] != 0, before[lane], after[lane])
     })

@@ -4,27 +4,27 @@
 use std::mem::transmute_copy;
 
 use super::{combined, one_term, terms};
-use crate::kernels::{Block, LANES};
-use crate::simd::{Narrow, Select, Zip};
-use crate::simd::{from_lanes, keep_rolled};
+use crate::kernels::Block;
+use crate::simd::{CACHE_LINE, Select, Zip, from_lanes, keep_rolled};
 
-/// Zeros, ones and zeros again, of which any 16 bytes are a mask.
-static MASKS: [[u8; 16]; 3] = [[0; 16], [u8::MAX; 16], [0; 16]];
+/// Zeros, ones and zeros again, of which any stretch is a mask.
+static MASKS: [[u8; CACHE_LINE]; 3] = [[0; _], [u8::MAX; _], [0; _]];
 
 #[inline(always)]
-fn mask_at(start: usize) -> Narrow {
-    // SAFETY: any 16 bytes are a vector.
-    unsafe { MASKS.as_flattened()[start..start + 16].as_ptr().cast::<Narrow>().read_unaligned() }
+fn mask_at<V: Select>(start: usize) -> V {
+    let bytes = &MASKS.as_flattened()[start..start + size_of::<V>()];
+    // SAFETY: any bytes are a vector.
+    unsafe { bytes.as_ptr().cast::<V>().read_unaligned() }
 }
 
 #[inline(always)]
-fn bytes_from(first: usize) -> Narrow {
-    mask_at(16 - first % 16)
+fn bytes_from<V: Select>(first: usize) -> V {
+    mask_at(CACHE_LINE - first % size_of::<V>())
 }
 
 #[inline(always)]
-fn bytes_below(end: usize) -> Narrow {
-    mask_at(32 - end % 16)
+fn bytes_below<V: Select>(end: usize) -> V {
+    mask_at(2 * CACHE_LINE - end % size_of::<V>())
 }
 
 /// Combines each line into the accumulator of that line, for `N` lines at a time.
@@ -32,9 +32,9 @@ fn bytes_below(end: usize) -> Narrow {
 /// # Safety
 ///
 /// As for [`fold_along`](super::long::fold_along), with sources whose lines adjoin or are all one
-/// value. `N` of `T` make a [`Narrow`] vector.
+/// value. `N` of `T` make a vector `V`, which the processor has.
 #[inline(always)]
-pub unsafe fn fold_along<T: Copy, Y: Copy, const N: usize>(
+pub unsafe fn fold_along<V: Zip + Select, T: Copy, Y: Copy, const N: usize>(
     block: &Block,
     identity: T,
     combine: impl Fn(T, T) -> T + Copy,
@@ -43,15 +43,15 @@ pub unsafe fn fold_along<T: Copy, Y: Copy, const N: usize>(
     let Block { target, sources: sources @ [x, y, _], width, lines } = *block;
     // The vector that ends a line overlaps the one before it, or else the next lines.
     let (whole, last) = ((width - 1) / N * N, width.saturating_sub(N));
-    let is_new = match width < N {
+    let is_new: V = match width < N {
         true => bytes_below(width * size_of::<T>()),
         false => bytes_from((whole - last) * size_of::<T>()),
     };
     // So many lines are beyond whole vectors' reach, if a line is shorter than one.
     let (vectorised, mut done) = (lines.saturating_sub(N.div_ceil(width) - 1), 0);
-    // SAFETY: the vectors read end within the block. Arrays and vectors are 16 bytes of plain data.
+    // SAFETY: the vectors read end within the block. Arrays and vectors are plain data of one size.
     unsafe {
-        let identities: Narrow = transmute_copy(&[identity; N]);
+        let identities: V = transmute_copy(&[identity; N]);
         while done < vectorised && N <= vectorised {
             let first = done.min(vectorised - N);
             // Together, the vectors of one step cover as many bytes as they ask for ahead.
@@ -68,9 +68,9 @@ pub unsafe fn fold_along<T: Copy, Y: Copy, const N: usize>(
                 )
             };
             let ends = step(last, whole);
-            let mut partials: [Narrow; N] =
+            let mut partials: [V; N] =
                 from_lanes(|line| is_new.select(transmute_copy(&ends[line]), identities));
-            let merge = |one: Narrow, other: [T; N]| -> Narrow {
+            let merge = |one: V, other: [T; N]| -> V {
                 transmute_copy(&combined(transmute_copy(&one), other, combine))
             };
             for position in (0..whole).step_by(N) {
@@ -85,7 +85,7 @@ pub unsafe fn fold_along<T: Copy, Y: Copy, const N: usize>(
                 }
             }
             let unseen =
-                bytes_from((done - first) * size_of::<T>()).select(partials[0], identities);
+                bytes_from::<V>((done - first) * size_of::<T>()).select(partials[0], identities);
             let results: [T; N] = transmute_copy(&merge(unseen, target.read(0, first)));
             target.write(0, first, results);
             done = first + N;
@@ -106,10 +106,10 @@ pub unsafe fn fold_along<T: Copy, Y: Copy, const N: usize>(
 ///
 /// # Safety
 ///
-/// As for [`fold_across`](super::long::fold_across), with a width below [`LANES`] and sources whose
+/// As for [`fold_across`](super::long::fold_across), with a width below `N` and sources whose
 /// lines adjoin or are all one value.
 #[inline(always)]
-pub unsafe fn fold_across<T: Copy, Y: Copy>(
+pub unsafe fn fold_across<T: Copy, Y: Copy, const N: usize>(
     block: &Block,
     identity: T,
     combine: impl Fn(T, T) -> T + Copy,
@@ -117,12 +117,12 @@ pub unsafe fn fold_across<T: Copy, Y: Copy>(
 ) {
     let Block { target, sources, width, lines } = *block;
     // A vector holds as many whole lines as fit. What its further lanes gather is dropped.
-    let (step, total) = (LANES / width * width, width * lines);
-    let (mut lanes, mut position) = ([identity; LANES], 0);
+    let (step, total) = (N / width * width, width * lines);
+    let (mut lanes, mut position) = ([identity; N], 0);
     // SAFETY: the vectors read end within the block.
     unsafe {
-        while position + 3 * step + LANES <= total {
-            let [a, b, c, d]: [[T; LANES]; 4] = from_lanes(
+        while position + 3 * step + N <= total {
+            let [a, b, c, d]: [[T; N]; 4] = from_lanes(
                 #[inline(always)]
                 |index| terms(sources, 0, position + index * step, term),
             );
@@ -131,7 +131,7 @@ pub unsafe fn fold_across<T: Copy, Y: Copy>(
             position += 4 * step;
             keep_rolled();
         }
-        while position + LANES <= total {
+        while position + N <= total {
             lanes = combined(lanes, terms(sources, 0, position, term), combine);
             position += step;
             keep_rolled();
