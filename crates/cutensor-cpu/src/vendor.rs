@@ -1,5 +1,6 @@
 //! Whose processor this is, where that decides how memory is best read. It never changes a result.
 
+use crate::caches::Caches;
 use crate::{Isa, Threads};
 
 /// What timings depend on: the processor's model where it tells, the instruction set and the threads.
@@ -24,6 +25,11 @@ fn model() -> String {
     }
     #[cfg(not(all(target_arch = "x86_64", not(miri))))]
     std::env::consts::ARCH.into()
+}
+
+/// Up to so many bytes are read in order fastest with no software prefetching.
+pub fn foreseen_bytes() -> usize {
+    if is_intel() { Caches::current().second } else { Caches::current().last }
 }
 
 /// Whether the processor is Intel's. Those foresee several long runs that are read side by side,

@@ -62,3 +62,19 @@ fn fused_graphs_store_zero_or_one() {
         assert_bytes(&outputs[3], |at| a[at] || b[at]);
     }
 }
+
+#[test]
+fn a_long_sum_finds_its_only_true_term_wherever_it_is() {
+    let (device, [rows, depth]) = (Device::cpu_serial(), [3, 7000]);
+    let ones = Tensor::from_slice(&device, &[depth, 2], &vec![true; 2 * depth]).unwrap();
+    for place in [Some(0), Some(63), Some(64), Some(1023), Some(1024), Some(depth - 1), None] {
+        // Only the last row is in doubt.
+        let term = |at: usize| at / depth + 1 < rows || Some(at % depth) == place;
+        let terms: Vec<_> = (0..rows * depth).map(term).collect();
+        let matrix = Tensor::from_slice(&device, &[rows, depth], &terms).unwrap();
+        let expected = |row: usize| row + 1 < rows || place.is_some();
+        assert_bytes(&einsum("ij->i", [&matrix]).unwrap(), expected);
+        assert_bytes(&einsum("ij,jk->ik", [&matrix, &ones]).unwrap(), |at| expected(at / 2));
+        assert_bytes(&einsum("ij,jk->ki", [&matrix, &ones]).unwrap(), |at| expected(at % rows));
+    }
+}

@@ -3,6 +3,7 @@
 
 mod booleans;
 mod callers;
+mod long_sums;
 mod overlap;
 mod parallel;
 mod views;

@@ -24,6 +24,8 @@ pub(super) struct Budget {
     pub thread_cycles: f64,
     /// Whether what is requested ahead suits [Intel's processors](vendor::is_intel).
     pub suits_intel: bool,
+    /// See [`vendor::foreseen_bytes`].
+    pub foreseen_bytes: usize,
     pub choices: Choices,
 }
 
@@ -42,6 +44,7 @@ impl Budget {
             len: 2048,
             thread_cycles: 100_000.0,
             suits_intel: vendor::is_intel(),
+            foreseen_bytes: vendor::foreseen_bytes(),
             choices: Choices::default(),
         }
     }

@@ -26,7 +26,7 @@ pub struct Job<'a> {
     pub is_in_place: bool,
     /// Whether stores pass the caches by.
     pub streams: bool,
-    /// Whether the inputs are too large for the nearest caches.
+    /// Whether the next tile of the inputs is requested.
     pub prefetches: bool,
 }
 

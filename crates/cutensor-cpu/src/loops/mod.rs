@@ -26,9 +26,9 @@ use self::analysis::Analysis;
 pub(crate) use self::choices::Choices;
 use self::code::Code;
 use self::tiling::{Budget, Orientation, Tiling, reach};
-use crate::Isa;
 use crate::caches::Caches;
 use crate::variation::{Scale, count_threads};
+use crate::{Isa, vendor};
 
 /// The fewest points that the defaults give a tile, since each of its kernels costs a call.
 const LEAST_POINTS: usize = 256;
@@ -49,7 +49,7 @@ pub(crate) struct LoopPlan {
     may_stream: bool,
     /// Whether the outputs are too large to be worth caching.
     streams: bool,
-    /// Whether the inputs are too large for the nearest caches.
+    /// Whether the next tile of the inputs is requested.
     prefetches: bool,
     /// The first output and the size of its elements, if lines follow it element by element.
     aligned_output: Option<(usize, usize)>,
@@ -81,7 +81,7 @@ impl LoopPlan {
         };
         let (read, written) = (total(nest.inputs()), total(nest.outputs()));
         let caches = Caches::current();
-        let prefetches = read > caches.second;
+        let is_large = read > caches.second;
         let analysis = Analysis::new(nest);
         let build = |budget| {
             let tiling = Tiling::new(nest, budget);
@@ -105,7 +105,7 @@ impl LoopPlan {
             budget.staged_points = points(caches.second / 2);
             budget.wants_whole_rows = code.passes > 1;
             (tiling, code) = build(budget)?;
-            if prefetches && tiling.orientation != Orientation::Elementwise {
+            if is_large && tiling.orientation != Orientation::Elementwise {
                 // Each new tile interrupts the reading.
                 let larger = Budget { points: budget.staged_points / 2, ..budget };
                 let built = build(larger)?;
@@ -138,6 +138,7 @@ impl LoopPlan {
         let tiles = tiling.along.count * tiling.across.count;
         let workers = threads.min(tiles).min(cap / code.bytes);
         let streams = written >= caches.last / 2 && written.saturating_add(read) > 2 * caches.last;
+        let prefetches = read > vendor::foreseen_bytes() || is_large && tiling.is_transposed;
         let output = nest.program().stores()[0].output;
         let access = &nest.outputs()[output];
         let is_aligned = tiling.greatest_skew() > 0

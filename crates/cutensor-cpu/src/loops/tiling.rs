@@ -20,6 +20,7 @@ pub const WIDE: usize = 64;
 const LONG_RUN: usize = 1024;
 /// Lines are added to a row's accumulator one by one, so more in a tile would cost accuracy.
 const MOST_SUMMED_LINES: usize = 128;
+const LEAST_SUMMED_LINES: usize = 6;
 /// Lines that adjoin in memory are a sheet. One of this many points repays being a tile by itself,
 /// which is used where it lies.
 const LEAST_SHEET: usize = 384;
@@ -335,7 +336,8 @@ impl Tiling {
             _ if has_rival => across_run.min(WIDE).min(points.isqrt()),
             _ if is_transposed => across_run,
             // Accumulators are read and written once for all the lines of a tile.
-            true => height.min(4),
+            true if height < 2 * LEAST_SUMMED_LINES => height,
+            true => LEAST_SUMMED_LINES,
             false => 1,
         };
         let along = if holds_rows && !has_rows_along {

@@ -2,7 +2,7 @@
 
 use super::cells::CellPattern;
 use super::tiling::{Tile, Tiling};
-use super::walk::{Axis, Run, Runs, Span, Table, offset_of, single_run};
+use super::walk::{Axis, Run, Runs, Span, Table, offset_of, period, single_run};
 use crate::Isa;
 use crate::kernels::copy::{Movers, copy_strided, interleavers, movers};
 use crate::kernels::transpose::Grid;
@@ -134,7 +134,10 @@ impl Pattern {
 
     /// Whether a tile that has to be loaded may hold the same elements as the one before it.
     pub fn recurs(&self, tiling: &Tiling) -> bool {
-        let repeats = |walk: &[Axis], step: usize| walk[0].stride == 0 && walk[0].extent > step;
+        let repeats = |walk: &[Axis], step: usize| {
+            walk[0].stride == 0 && walk[0].extent > step
+                || period(walk).is_some_and(|period| step.is_multiple_of(period))
+        };
         !self.has_tiles_in_place(tiling)
             && (repeats(&self.along, tiling.along.step)
                 || repeats(&self.across, tiling.across.step))
@@ -145,7 +148,10 @@ impl Pattern {
     pub fn contents(&self, tile: Tile) -> Contents {
         let of = |walk: &[Axis], span: Span| match single_run(walk, span) {
             Some(offset) => [offset, span.len as isize],
-            None => [span.start as isize, -(span.len as isize)],
+            None => {
+                let start = period(walk).map_or(span.start, |period| span.start % period);
+                [start as isize, -(span.len as isize)]
+            }
         };
         [of(&self.along, tile.along), of(&self.across, tile.across)]
     }

@@ -71,6 +71,12 @@ pub fn single_run(walk: &[Axis], span: Span) -> Option<isize> {
     Some(offset_of(walk, span.start))
 }
 
+/// After how many points a walk comes back to where it was, if it does.
+pub fn period(walk: &[Axis]) -> Option<usize> {
+    let (last, inner) = walk.split_last()?;
+    (last.stride == 0 && last.extent > 1).then(|| inner.iter().map(|axis| axis.extent).product())
+}
+
 /// The offset of one point.
 #[inline]
 pub fn offset_of(walk: &[Axis], point: usize) -> isize {

@@ -65,7 +65,10 @@ impl Blocked {
             let count = strategy.windows[factor].line_count();
             let pays = bytes(kept * depth) > 2 * budget.near_bytes
                 && count <= budget.near_bytes / NEAR_BYTES_PER_LINE;
-            if pays && !strategy.uses_dots { count } else { 0 }
+            let is_foreseen = factor == LEFT
+                && matches!(strategy.left, Left::InPlace(_))
+                && bytes(kept * depth) <= budget.foreseen_bytes;
+            if pays && !is_foreseen && !strategy.uses_dots { count } else { 0 }
         });
         let right_streams = strategy.right == Right::InPlace(problem.kernels.size as isize)
             && rows <= STREAMING_PANELS * problem.kernels.rows()

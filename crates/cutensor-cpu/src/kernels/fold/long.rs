@@ -102,10 +102,14 @@ pub unsafe fn fold_across<T: Copy, Y: Copy, const N: usize>(
         // The last group overlaps the one before it, so its accumulators are read before any change.
         let last = width - N;
         let before_last = target.read(0, last);
-        let finish = |position: usize, partial: [T; N]| {
-            let before = if position == last { before_last } else { target.read(0, position) };
-            target.write(0, position, combined(before, partial, combine));
-        };
+        // As a closure it would be too large to be inlined, and lose its instruction set.
+        macro_rules! finish {
+            ($position:expr, $partial:expr) => {{
+                let before =
+                    if $position == last { before_last } else { target.read(0, $position) };
+                target.write(0, $position, combined(before, $partial, combine));
+            }};
+        }
         if lines < 4 || width * size_of::<T>() > HELD_BYTES {
             return for_each_group(
                 width,
@@ -117,7 +121,7 @@ pub unsafe fn fold_across<T: Copy, Y: Copy, const N: usize>(
                         partial = combined(partial, terms(sources, line, position, term), combine);
                         keep_rolled();
                     }
-                    finish(position, partial);
+                    finish!(position, partial);
                 },
             );
         }
@@ -143,11 +147,11 @@ pub unsafe fn fold_across<T: Copy, Y: Copy, const N: usize>(
             ends[1] = combined(ends[1], terms(sources, line, last, term), combine);
             keep_rolled();
         }
-        finish(0, ends[0]);
+        finish!(0, ends[0]);
         for position in (N..last).step_by(N) {
-            finish(position, middle(position).read());
+            finish!(position, middle(position).read());
             keep_rolled();
         }
-        finish(last, ends[1]);
+        finish!(last, ends[1]);
     }
 }

@@ -59,6 +59,20 @@ fn permutes_and_reduces_many_short_axes() {
 }
 
 #[test]
+fn moves_short_and_strided_patterns_of_every_size() {
+    let program = &|_: Push<'_>| vec![(0, None), (1, None), (2, None)];
+    for (first, dtype) in [I8, I16, F32, F64, ComplexF64].into_iter().enumerate() {
+        let inputs = &[("abc", dtype), ("ac", dtype), ("c", dtype)];
+        let problem = Problem { inputs, outputs: &["abc"; 3], program, ..COPY };
+        let shapes =
+            [[401, 3, 3], [150, 7, 2], [2, 5, 333], [33, 2, 23], [3, 900, 5], [1, 1, 2777]];
+        for (seed, extents) in (100 * first as u64..).zip(shapes.iter().cycle().take(24)) {
+            problem.check(extents, seed);
+        }
+    }
+}
+
+#[test]
 fn broadcasts_into_several_outputs() {
     check_shapes(Problem {
         inputs: &[("abc", F32), ("c", F32), ("ab", F16), ("", F32), ("b", F32)],
@@ -115,9 +129,9 @@ fn reduces_any_axes() {
 
 #[test]
 fn reduces_short_lines_of_every_length_and_size() {
-    let lengths = (2..20).chain([31, 33, 63]);
+    let lengths = (2..20).chain([31, 33, 63, 65]);
     for (length, dtype) in
-        lengths.flat_map(|length| [I8, I16, F32, I64].map(|dtype| (length, dtype)))
+        lengths.flat_map(|length| [I8, I16, F32, F64, I64].map(|dtype| (length, dtype)))
     {
         let reduction = if dtype.size() < 4 { ReductionOp::Max } else { ReductionOp::Sum };
         let program = &|push: Push<'_>| vec![(push(Reduce(reduction, 0)), None)];
@@ -125,6 +139,7 @@ fn reduces_short_lines_of_every_length_and_size() {
         for (kept, reduced) in [("ab", "c"), ("b", "ac"), ("ac", "b")] {
             let problem = Problem { inputs, outputs: &[kept], reduced, program, ..COPY };
             problem.check(&[2, 390 / length + length % 7, length], 0);
+            problem.check(&[1, 67, length], 0);
         }
     }
 }
