@@ -62,7 +62,11 @@ def configure_peers(threads: int) -> None:
 def main() -> int:
     arguments = parse_arguments()
     configure_peers(arguments.threads)
+    import cutensor_rs
+
     from . import measure, native, report
+
+    cutensor_rs.set_num_threads(arguments.threads)
 
     def load(name: str) -> list[cases.Case]:
         is_drawn = name == "search"

@@ -52,12 +52,6 @@ class Einsum:
     views: tuple[View | None, ...] = ()
     """For each input and then the output. With none, all are row-major."""
 
-    @property
-    def output_shape(self) -> Shape:
-        terms, _, kept = self.equation.partition("->")
-        extents = dict(zip(terms.replace(",", ""), sum(self.shapes, ()), strict=True))
-        return tuple(extents[label] for label in kept)
-
 
 @dataclass(frozen=True)
 class Fused:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import cutensor_rs
 import numpy as np
 
 from . import arrays, peers
@@ -51,22 +52,15 @@ class Bench:
                 print(f"{case.name}: left out: {refusal}", file=sys.stderr)
 
     def measure(self, case: Case) -> Result:
-        dtype = case.dtype or self.dtype
-        inputs, outputs = self.operands(case, dtype)
-        plan = untuned = self.planner.plan("cutensor", case, inputs + outputs)
-        if plan.description["flops"] > MAX_FLOPS or plan.description["bytes"] > MAX_BYTES:
-            raise Refused("it is too large")
-        if self.tuning_seconds:
-            plan = self.planner.plan("cutensor", case, inputs + outputs, self.tuning_seconds)
-        about = plan.description
-        ours = peers.native("cutensor", plan, inputs, outputs)
+        inputs, outputs = self.operands(case)
+        plan, ours = self.ours("cutensor", case, inputs, outputs, self.tuning_seconds)
         if isinstance(case, Einsum):
-            others = peers.for_einsum(case, inputs, outputs[0], about["order"], self.planner)
+            others = peers.for_einsum(case, inputs, outputs[0], plan.path, self.planner)
         else:
             others = peers.for_fused(case, inputs, outputs)
         others = [other for other in others if other.name not in self.without]
-        if plan is not untuned:
-            default = peers.native("untuned", untuned, inputs, outputs)
+        if self.tuning_seconds:
+            _, default = self.ours("untuned", case, inputs, outputs, 0)
             others.append(replace(default, is_rival=False))
 
         first_times, expected = [], None
@@ -83,27 +77,50 @@ class Bench:
                         sys.exit(f"error: {case.name}: {contender.name} {difference}")
 
         seconds, *times = best_times([ours, *others], first_times, bool(case.dtype))
-        result = Result(case.name, seconds, about["workspace"], {}, {})
+        result = Result(case.name, seconds, plan.workspace_bytes, {}, {})
         for other, time in zip(others, times, strict=True):
             (result.rivals if other.is_rival else result.ceilings)[other.name] = time
         ratios = [
             f"{other.name} {time / seconds:.2f}" for other, time in zip(others, times, strict=True)
         ]
-        print(
-            case.name, f"{seconds * 1e3:.4g} ms", *ratios, about["why"], sep=" | ", file=sys.stderr
-        )
+        why = [step["why"] for step in plan.steps[:1]]
+        print(case.name, f"{seconds * 1e3:.4g} ms", *ratios, *why, sep=" | ", file=sys.stderr)
         return result
 
-    def operands(self, case: Case, dtype: str) -> tuple[list[Array], list[Array]]:
-        shapes = [*case.shapes, case.output_shape] if isinstance(case, Einsum) else case.shapes
-        if sum(map(math.prod, shapes)) * np.dtype(DTYPES[dtype]).itemsize > MAX_BYTES:
+    def ours(
+        self, name: str, case: Case, inputs: list[Array], outputs: list[Array], tune: float
+    ) -> tuple[cutensor_rs.Plan, Contender]:
+        out = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        if isinstance(case, Einsum):
+            plan = cutensor_rs.plan(case.equation, *inputs, out=out, tune=tune)
+        else:
+            text = "; ".join(f"{name} = {text}" for name, text in case.assignments)
+            names = [name for name, _ in case.assignments]
+            program = cutensor_rs.Program(text, list(case.inputs), names, tune=tune)
+            plan = program.plan(*inputs, out=out)
+
+        def run() -> list[Array]:
+            plan(*inputs, out=out)
+            return outputs
+
+        return plan, peers.python(name, run)
+
+    def operands(self, case: Case) -> tuple[list[Array], list[Array]]:
+        dtype = case.dtype or self.dtype
+        if sum(map(math.prod, case.shapes)) * np.dtype(DTYPES[dtype]).itemsize > MAX_BYTES:
             raise Refused("it is too large")
         inputs = arrays.random_inputs(case.shapes, dtype, self.offset, case.views)
-        if isinstance(case, Einsum):
-            view = case.views[-1] if case.views else None
-            return inputs, [arrays.allocate(case.output_shape, inputs[0].dtype, self.offset, view)]
-        results = peers.numpy_program(case, inputs)()
-        return inputs, [arrays.allocate_like(result, self.offset) for result in results]
+        if not isinstance(case, Einsum):
+            results = peers.numpy_program(case, inputs)()
+            return inputs, [arrays.allocate_like(result, self.offset) for result in results]
+        try:
+            plan = cutensor_rs.plan(case.equation, *inputs)
+        except (ValueError, MemoryError) as error:
+            raise Refused(error) from error
+        if plan.flops > MAX_FLOPS or any(step["bytes"] > MAX_BYTES for step in plan.steps):
+            raise Refused("it is too large")
+        [(shape, _)], view = plan.results, case.views[-1] if case.views else None
+        return inputs, [arrays.allocate(shape, inputs[0].dtype, self.offset, view)]
 
 
 def best_times(contenders: list[Contender], first_times: list[float], is_screening: bool) -> list[float]:

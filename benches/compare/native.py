@@ -1,4 +1,4 @@
-"""The contenders that are written in Rust, called in the library that `benches/contenders` builds."""
+"""The peers that are written in Rust, called in the library that `benches/contenders` builds."""
 
 import ctypes
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .arrays import Array
-from .cases import Case, Einsum
+from .cases import Einsum
 
 Reply = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
 
@@ -32,11 +32,8 @@ def ask(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
 class Plan:
     library: ctypes.CDLL
     handle: ctypes.c_void_p
-    description: Any
 
     def time(self, inputs: list[Array], outputs: list[Array], runs: int) -> float:
-        if self.description:
-            inputs, outputs = [], []
         words = [word for array in inputs + outputs for word in (array.ctypes.data, array.size)]
         arrays = (ctypes.c_size_t * len(words))(*words)
         counts = map(ctypes.c_size_t, (len(inputs), len(outputs), runs))
@@ -49,26 +46,10 @@ class Planner:
         self.library.plan.restype = ctypes.c_void_p
         self.threads = threads
 
-    def plan(
-        self, contender: str, case: Case, arrays: list[Array], tuning_seconds: float = 0
-    ) -> Plan:
-        """Plans for `arrays`: the inputs and then the outputs."""
-        request: dict[str, Any] = {"contender": contender, "shapes": case.shapes}
-        request |= {"dtype": arrays[0].dtype.name, "threads": self.threads}
-        request["tuning_seconds"] = tuning_seconds
-        request["arrays"] = [
-            (it.ctypes.data, it.dtype.name, it.shape, [step // it.itemsize for step in it.strides])
-            for it in arrays
-        ]
-        if isinstance(case, Einsum):
-            request |= {"source": case.equation, "input_names": [], "output_names": []}
-        else:
-            request |= {
-                "source": "; ".join(f"{name} = {text}" for name, text in case.assignments),
-                "input_names": list(case.inputs),
-                "output_names": [name for name, _ in case.assignments],
-            }
-        address, description = ask(self.library.plan, json.dumps(request).encode())
-        plan = Plan(self.library, ctypes.c_void_p(address), description)
+    def plan(self, contender: str, case: Einsum, dtype: str) -> Plan:
+        request: dict[str, Any] = {"contender": contender, "dtype": dtype, "threads": self.threads}
+        request |= {"equation": case.equation, "shapes": case.shapes}
+        address, _ = ask(self.library.plan, json.dumps(request).encode())
+        plan = Plan(self.library, ctypes.c_void_p(address))
         weakref.finalize(plan, self.library.release, plan.handle)
         return plan

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numexpr
 import numpy as np
@@ -40,17 +39,16 @@ def native(name: str, plan: Plan, inputs: list[Array], outputs: list[Array]) -> 
 
 
 def for_einsum(
-    case: Einsum, inputs: list[Array], out: Array, order: list[list[int]], planner: Planner
+    case: Einsum, inputs: list[Array], out: Array, order: list[tuple[int, int]], planner: Planner
 ) -> list[Contender]:
     equation = case.equation
     if len(inputs) > 2:
-        path: Any = [tuple(pair) for pair in order]
-        expression = opt_einsum.contract_expression(equation, *case.shapes, optimize=path)
+        expression = opt_einsum.contract_expression(equation, *case.shapes, optimize=order)
         return [python("opt_einsum", lambda: [expression(*inputs)])]
 
     def crate(name: str) -> list[Contender]:
         try:
-            return [native(name, planner.plan(name, case, [*inputs, out]), inputs, [out])]
+            return [native(name, planner.plan(name, case, out.dtype.name), inputs, [out])]
         except Refused as refusal:
             print(f"{case.name}: {name} is left out: {refusal}", file=sys.stderr)
             return []

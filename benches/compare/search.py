@@ -34,12 +34,14 @@ def draw(seed: int, count: int) -> Iterator[Case]:
         kind = generator.choice([contraction, contraction, reduction, permutation, program])
         dtype = generator.choice(TYPES)
         case = kind(generator, dtype)
-        shapes = [*case.shapes, case.output_shape] if isinstance(case, Einsum) else case.shapes
+        ranks = [len(shape) for shape in case.shapes]
+        if isinstance(case, Einsum):
+            ranks.append(len(case.equation.partition("->")[2]))
         # Outputs are views less often than inputs.
         chances = [0.4] * len(case.shapes) + [0.15]
         views = tuple(
-            view(generator, len(shape)) if generator.random() < chance else None
-            for shape, chance in zip(shapes, chances, strict=False)
+            view(generator, rank) if generator.random() < chance else None
+            for rank, chance in zip(ranks, chances, strict=False)
         )
         layouts = " ".join(str(it or "-") for it in views) if any(views) else ""
         name = f"{seed}/{index} {dtype} {case.name} {layouts}".strip()

@@ -15,13 +15,13 @@ const LLAMA_REQUIREMENTS: [&str; 2] = ["--requirement", "benches/compare/llama/r
 
 const CCSD_REQUIREMENTS: [&str; 2] = ["--requirement", "benches/compare/ccsd/requirements.txt"];
 
-/// Installs the peers, builds the Rust contenders, and passes `arguments` on to `benches/compare`.
+/// Installs the peers, builds the Rust ones and our Python package, and passes `arguments` on to `benches/compare`.
 pub fn compare(arguments: &[OsString]) -> Result<()> {
     let (python, target) = (environment(&[])?, workspace::target()?);
     run(cargo().args(["build", "--release", "--package", "cutensor-contenders"]))?;
     let library = format!("{DLL_PREFIX}cutensor_contenders{DLL_SUFFIX}");
     run(Command::new(python)
-        .env("PYTHONPATH", workspace::root().join("benches"))
+        .env("PYTHONPATH", with_package()?)
         .args(["-m", "compare", "--library"])
         .arg(target.join("release").join(library))
         .arg("--out")
@@ -42,8 +42,13 @@ pub fn ccsd(arguments: &[OsString]) -> Result<()> {
 /// Times the Python package's calls beside NumPy's, and PySCF's CCSD on it.
 pub fn python(arguments: &[OsString]) -> Result<()> {
     let python = environment(&CCSD_REQUIREMENTS)?;
-    let path = env::join_paths([workspace::root().join("benches"), crate::python::build(true)?])?;
+    let path = with_package()?;
     run(Command::new(python).env("PYTHONPATH", path).args(["-m", "compare.python"]).args(arguments))
+}
+
+/// A `PYTHONPATH` with the comparisons and an optimised build of our package.
+fn with_package() -> Result<OsString> {
+    Ok(env::join_paths([workspace::root().join("benches"), crate::python::build(true)?])?)
 }
 
 /// Builds an example, and hands it to the comparison of the same name.

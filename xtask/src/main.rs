@@ -49,7 +49,7 @@ usage: cargo xtask TASK
   python [ARGS...]    test the Python package, with the simulator for a GPU; ARGS are pytest's
   python --build      build it for PYTHONPATH, optimised, and print the folder
   python --install    pip install its wheel and its git URL outside the checkout, and run an einsum
-  sanitize            run the CPU's tests under AddressSanitizer
+  sanitize [--short]  run the CPU's tests under AddressSanitizer, or a sample of its kernels'
   tapp                build and run the C and Fortran examples against an installed debug build
   tapp install PREFIX install libcutensor_tapp with its headers and pkg-config and CMake files
   test                run every test that needs neither a GPU nor cuTENSOR itself
@@ -91,7 +91,8 @@ fn main() -> Result<ExitCode> {
         ["python", "--build"] => println!("{}", python::build(true)?.display()),
         ["python", "--install"] => python::install_every_route()?,
         ["python", ..] => python::test(&arguments[1..])?,
-        ["sanitize"] => sanitize()?,
+        ["sanitize"] => sanitize(&WHOLE)?,
+        ["sanitize", "--short"] => sanitize(&SHORT)?,
         #[cfg(unix)]
         ["tapp"] => tapp::check()?,
         #[cfg(unix)]
@@ -143,17 +144,22 @@ fn test() -> Result<()> {
     ordinary.and(with_nvrtc)
 }
 
-fn sanitize() -> Result<()> {
+/// What `sanitize` runs, as arguments of `cargo test`.
+const WHOLE: [&str; 2] = [
+    "--package cutensor-cpu --package cutensor-tests --lib --test host",
+    "--package cutensor-cpu --package cutensor-tests --test conformance -- cpu_ lesser_",
+];
+const SHORT: [&str; 1] =
+    ["--package cutensor-cpu --lib -- moves_ short_ gathers_ contraction::tests::"];
+
+fn sanitize(selections: &[&str]) -> Result<()> {
     let folder = workspace::target()?.join("sanitize");
-    let selections: [&[&str]; 2] =
-        [&["--lib", "--test", "host"], &["--test", "conformance", "--", "cpu_", "lesser_"]];
-    selections.into_iter().try_for_each(|selection| {
+    selections.iter().try_for_each(|selection| {
         // Naming the target keeps the sanitizer out of build scripts and macros.
         run(cargo()
             .envs([("RUSTC_BOOTSTRAP", "1"), ("RUSTFLAGS", "-Zsanitizer=address")])
-            .args(["test", "--package", "cutensor-cpu", "--package", "cutensor-tests"])
-            .args(["--target", "host-tuple", "--target-dir"])
+            .args(["test", "--target", "host-tuple", "--target-dir"])
             .arg(&folder)
-            .args(selection))
+            .args(selection.split(' ')))
     })
 }

@@ -21,7 +21,7 @@ fn send(reply: Reply, outcome: Result<Value>) {
     reply(text.as_ptr(), text.len());
 }
 
-/// Replies with the plan's description, or with an error and then returns null.
+/// Replies with an empty object, or with an error and then returns null.
 ///
 /// # Safety
 ///
@@ -33,11 +33,7 @@ unsafe extern "C" fn plan(request: *const c_char, reply: Reply) -> Option<Box<Pl
     let planned =
         serde_json::from_slice(text).map_err(Into::into).and_then(|it| Request::plan(&it));
     let planned = planned.map_err(|error| send(reply, Err(error))).ok()?;
-    let description = match &planned {
-        Planned::Single(contender) => contender.describe(),
-        Planned::Double(contender) => contender.describe(),
-    };
-    send(reply, Ok(description));
+    send(reply, Ok(json!({})));
     Some(Box::new(planned))
 }
 

@@ -1,8 +1,7 @@
-//! The contenders of `cargo xtask compare` that are written in Rust, behind a C interface, so that
+//! The peers of `cargo xtask compare` that are written in Rust, behind a C interface, so that
 //! they and Python's take turns on the same arrays in one process.
 
 mod exports;
-mod ours;
 mod peers;
 
 use std::time::{Duration, Instant};
@@ -14,28 +13,16 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 struct Request {
     contender: String,
-    /// An equation, or a program if the inputs have names.
-    source: String,
-    input_names: Vec<String>,
-    output_names: Vec<String>,
+    equation: String,
     shapes: Vec<Vec<usize>>,
-    /// The address, type, extents and strides of each input and output.
-    arrays: Vec<(usize, String, Vec<usize>, Vec<isize>)>,
     dtype: String,
     threads: usize,
-    /// How long our planning may spend on timing.
-    tuning_seconds: f64,
 }
 
 /// Planned work on elements of type `T`.
 trait Contender<T> {
     /// How long `runs` runs in a row take.
     fn time(&self, inputs: &[&[T]], outputs: &mut [&mut [T]], runs: usize) -> Result<Duration>;
-
-    /// What the contender tells of its plan.
-    fn describe(&self) -> serde_json::Value {
-        serde_json::json!({})
-    }
 }
 
 enum Planned {
@@ -55,7 +42,6 @@ impl Request {
             };
         }
         Ok(match self.dtype.as_str() {
-            _ if self.contender == "cutensor" => Planned::Single(Box::new(ours::Ours::new(self)?)),
             "float32" => Planned::Single(contender!()),
             "float64" => Planned::Double(contender!()),
             other => bail!("{other} is neither f32 nor f64"),

@@ -19,7 +19,7 @@ pub struct Contraction {
 
 impl Contraction {
     pub fn new(request: &Request) -> Result<Self> {
-        let (left, right, output) = tensorcontract::parse_einsum(&request.source)?;
+        let (left, right, output) = tensorcontract::parse_einsum(&request.equation)?;
         let extents = || request.shapes.iter().flatten().map(|&extent| extent as i64);
         let extent_of = |label| {
             let mut axes = left.iter().chain(&right).zip(extents());
@@ -61,7 +61,7 @@ pub struct Permutation {
 
 impl Permutation {
     pub fn new(request: &Request) -> Result<Self> {
-        let (from, to) = request.source.split_once("->").context("the output is implicit")?;
+        let (from, to) = request.equation.split_once("->").context("the output is implicit")?;
         let axes = to.chars().filter_map(|label| from.chars().position(|other| other == label));
         let (axes, extents) = (axes.collect::<Vec<_>>(), request.shapes[0].clone());
         ensure!(axes.len() == extents.len(), "it is no permutation");

@@ -18,12 +18,16 @@ impl Caches {
     const LEAST: Self = Self { first: 16 << 10, second: 256 << 10, last: 4 << 20 };
     const MOST: Self = Self { first: 128 << 10, second: 2 << 20, last: 32 << 20 };
 
+    /// What the environment says, or else the processor. It is decided once.
     pub fn current() -> Self {
         // A virtual machine takes microseconds to answer.
         static CURRENT: LazyLock<Caches> = LazyLock::new(|| {
             let level = |level, of: fn(Caches) -> usize| {
                 let [assumed, least, most] = [Caches::ASSUMED, Caches::LEAST, Caches::MOST].map(of);
-                reported(level).unwrap_or(assumed).clamp(least, most)
+                let asked = std::env::var(format!("CUTENSOR_CPU_L{level}_KIB")).ok();
+                let asked =
+                    asked.and_then(|it| it.trim().parse::<usize>().ok()?.checked_mul(1 << 10));
+                asked.or_else(|| reported(level)).unwrap_or(assumed).clamp(least, most)
             };
             Caches {
                 first: level(1, |it| it.first),

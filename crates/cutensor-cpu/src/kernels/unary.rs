@@ -161,7 +161,16 @@ fn complex(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
     }
     Some(match operator {
         Negate => vectors!(|z| -z),
-        Conjugate => vectors!(|z| z.conj()),
+        Conjugate => with_type!(dtype.real(), T in floats, kernel!(isa, |block| {
+            // If it saw that half the lanes stay as they are, the compiler would not vectorise.
+            let [keep, flip] = std::hint::black_box([0.0, -0.0].map(T::to_bits));
+            let signed = |part: T, sign| T::from_bits(part.to_bits() ^ sign);
+            super::map_lanes(
+                block,
+                #[inline(always)]
+                |z: Complex<T>, (): (), (): ()| Complex::new(signed(z.re, keep), signed(z.im, flip)),
+            )
+        })),
         Real => vectors!(|z| z.re),
         Imag => vectors!(|z| z.im),
         Round => vectors!(|z| Complex::new(z.re.round_ties_even(), z.im.round_ties_even())),

@@ -41,8 +41,18 @@ fn plan(
 ) -> Option<Contraction> {
     let problem = Problem::new(work, isa)?;
     let suits_intel = threads == 1;
-    let budget =
-        Budget { thread_cycles: 1.0, suits_intel, choices, ..Budget::new(problem.kernels) };
+    // Paths are chosen as on a typical processor of each instruction set, whatever this one is.
+    let (near_bytes, far_bytes) = (if isa == Isa::Avx512 { 384 << 10 } else { 192 << 10 }, 4 << 20);
+    let usual = Budget::new(problem.kernels);
+    let budget = Budget {
+        near_bytes,
+        far_bytes,
+        foreseen_bytes: 0,
+        thread_cycles: 1.0,
+        suits_intel,
+        choices,
+        ..usual
+    };
     let budget = (0..halvings).try_fold(budget, |budget, _| budget.halved()).unwrap();
     Contraction::within(problem, budget, &|| threads, usize::MAX)
 }
