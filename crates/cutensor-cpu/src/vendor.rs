@@ -29,7 +29,7 @@ fn model() -> String {
 
 /// Up to so many bytes are read in order fastest with no software prefetching.
 pub fn foreseen_bytes() -> usize {
-    if is_intel() { Caches::current().second } else { Caches::current().last }
+    if is_intel() { Caches::current().second } else { Caches::current().last / 2 }
 }
 
 /// Whether the processor is Intel's. Those foresee several long runs that are read side by side,

@@ -48,8 +48,9 @@ const TINY_MATRIX_VECTOR_BYTES: usize = 4096;
 /// A sum of fewer terms than this takes a micro-kernel less time than writing its tile.
 const SHORT_SUM: usize = 7;
 
-/// Up to so many rows or columns, short sums do not repay widening the factors.
-const THIN: usize = 4;
+/// Widening narrow integers is not repaid by a matrix of the batch whose output, or whose smaller
+/// factor, has no more elements than this.
+const FEW_ELEMENTS: usize = 24;
 
 /// A variation gives up after a cap has halved its blocks this often, as smaller ones are slow.
 const MOST_HALVINGS_OF_VARIATION: usize = 3;
@@ -230,10 +231,9 @@ fn loops_beat_blocks(plan: &Blocked) -> bool {
     let is_tiny = block <= most_bytes / problem.kernels.size && plan.steps() > 1;
     // Kernels would widen each element for few uses, and loops keep it narrow.
     let is_widened =
-        problem.arithmetic.is_integer() && problem.arithmetic.size() < problem.kernels.size;
-    let is_shallow = depth < SHORT_SUM;
+        !problem.arithmetic.real().is_float() && problem.arithmetic.size() < problem.kernels.size;
     // A matrix that is used once is read faster by loops than it is packed.
     is_tiny
-        || is_matrix_vector && (is_widened || is_shallow || plan.copies_left())
-        || is_widened && is_shallow && rows.min(columns) <= THIN
+        || is_matrix_vector && (is_widened || depth < SHORT_SUM || plan.copies_left())
+        || is_widened && rows.min(columns) * depth.min(rows.max(columns)) <= FEW_ELEMENTS
 }

@@ -19,10 +19,20 @@ pub fn binary(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
         (BinaryOp::Remainder, _) => division(isa, Part::Remainder, dtype),
         (BinaryOp::Fmod, _) => division(isa, Part::Fmod, dtype),
         _ if dtype.is_float() => float(isa, operator, dtype),
-        (BinaryOp::Add | BinaryOp::Or, DType::Bool) => integer(isa, BinaryOp::BitOr, dtype),
-        (BinaryOp::Mul | BinaryOp::And, DType::Bool) => integer(isa, BinaryOp::BitAnd, dtype),
+        (_, DType::Bool) if let Some(kernel) = logical(isa, operator) => Some(kernel),
         _ => integer(isa, operator, dtype),
     }
+}
+
+/// The kernel for `operator` on `Bool`, if there is one that takes any nonzero byte as true.
+pub fn logical(isa: Isa, operator: BinaryOp) -> Option<Kernel> {
+    use BinaryOp::*;
+    Some(match operator {
+        Add | Or | BitOr | Max => lanewise!(isa, |x: u8, y: u8| (x | y).min(1)),
+        Mul | And | BitAnd | Min => lanewise!(isa, |x: u8, y: u8| x.min(y).min(1)),
+        NotEqual | BitXor => lanewise!(isa, |x: u8, y: u8| x.min(1) ^ y.min(1)),
+        _ => return None,
+    })
 }
 
 fn integer(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {

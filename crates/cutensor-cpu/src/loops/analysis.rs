@@ -6,6 +6,8 @@ use cutensor_core::{BinaryOp, DType, ReductionOp};
 
 use super::code::Level;
 use super::tiling::reach;
+use crate::Isa;
+use crate::kernels::binary::logical;
 
 pub struct Analysis {
     pub levels: Vec<Level>,
@@ -14,6 +16,8 @@ pub struct Analysis {
     /// For each value, the operand that its own kernel computes on the way.
     pub absorbed: Vec<Option<Value>>,
     pub is_absorbed: Vec<bool>,
+    /// For each `Bool` value, whether all that read it take any nonzero byte as true.
+    pub may_be_any_byte: Vec<bool>,
     /// The axes that are walked from their ends, since most of the data runs backwards along them.
     pub reversed: AxisSet,
 }
@@ -63,12 +67,28 @@ impl Analysis {
         let read = instructions.iter().flat_map(|instruction| instruction.operands());
         read.chain(stored).for_each(|value| uses[value] += 1);
 
+        let mut tolerant_uses = vec![0; instructions.len()];
+        for &instruction in instructions {
+            match instruction {
+                Instruction::Binary(operator, x, y)
+                    if logical(Isa::Baseline, operator).is_some() =>
+                {
+                    [x, y].into_iter().for_each(|value| tolerant_uses[value] += 1);
+                }
+                Instruction::Select(condition, ..) => tolerant_uses[condition] += 1,
+                _ => {}
+            }
+        }
+        let may_be_any_byte =
+            tolerant_uses.iter().zip(&uses).map(|(some, all)| some == all).collect();
+
         let is_absorbed = vec![false; instructions.len()];
         let mut analysis = Self {
             levels: vec![],
             depths: vec![],
             absorbed: vec![],
             is_absorbed,
+            may_be_any_byte,
             reversed: reversed_axes(nest),
         };
         for &instruction in instructions {

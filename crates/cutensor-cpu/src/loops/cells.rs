@@ -10,8 +10,6 @@ use crate::kernels::shuffle::{Cells, Repeats, Shuffle};
 /// A cell takes in whole axes while it has no more elements than this, and then part of the next.
 const MOST_IN_WHOLE_AXES: usize = 128;
 const MOST_IN_CELL: usize = 2 * MOST_IN_WHOLE_AXES;
-/// A pass takes about as long as moving this many elements singly.
-const ELEMENTS_PER_PASS: usize = 3;
 /// A smaller tensor is moved in less time than it takes to plan a shuffle.
 const LEAST_POINTS: usize = 512;
 
@@ -31,12 +29,13 @@ pub struct CellPattern {
 }
 
 impl CellPattern {
-    /// The pattern for a tensor with these walks, if shuffles beat moving single elements.
+    /// The pattern for a tensor with these walks, if each pass moves `least_per_pass` elements.
     pub fn new(
         isa: Isa,
         [along, across]: [&[Axis]; 2],
         size: usize,
         direction: Direction,
+        least_per_pass: usize,
     ) -> Option<Self> {
         let volume = |walk: &[Axis]| walk.iter().map(|axis| axis.extent).product::<usize>();
         if volume(along).saturating_mul(volume(across)) < LEAST_POINTS {
@@ -62,7 +61,7 @@ impl CellPattern {
         let mut moves: Vec<_> = (0..whole * steps)
             .map(|point| direction.orient(offset_of(&cell, point), (point * size) as isize))
             .collect();
-        let most_passes = moves.len() / ELEMENTS_PER_PASS;
+        let most_passes = moves.len() / least_per_pass;
         Some(Self {
             shuffle: Shuffle::new(isa, size, &mut moves, most_passes)?,
             flat_width,

@@ -292,7 +292,7 @@ impl Compiler<'_> {
                 }
                 result
             }
-            _ => self.load(instruction, &sources, level)?,
+            _ => self.load(value, &sources, level)?,
         };
         self.results[value] = Some(result);
         Some(())
@@ -321,7 +321,8 @@ impl Compiler<'_> {
         })
     }
 
-    fn load(&mut self, instruction: Instruction, sources: &[usize], level: Level) -> Option<usize> {
+    fn load(&mut self, value: Value, sources: &[usize], level: Level) -> Option<usize> {
+        let instruction = self.instruction(value);
         let input = instruction.input()?;
         let access = &self.nest.inputs()[input];
         let (dtype, pattern) = (access.dtype(), self.pattern(access, level, Direction::Load)?);
@@ -337,7 +338,7 @@ impl Compiler<'_> {
             None => Action::Load { input, dtype, pattern, skipped, is_exposed: false, recurs },
         };
         let loaded = self.push(action, sources, level, dtype.size());
-        if dtype == DType::Bool {
+        if dtype == DType::Bool && !self.analysis.may_be_any_byte[value] {
             return Some(self.compute(is_nonzero(self.isa, 1)?, &[loaded], level, dtype));
         }
         Some(loaded)

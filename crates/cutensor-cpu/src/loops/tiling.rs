@@ -257,7 +257,7 @@ impl Tiling {
             None => (budget.points, budget.points, volume(nest, &across[..across.len().min(1)])),
         };
         let along = Group::new(nest, along, length, width, true);
-        let lines = points / along.step;
+        let lines = (points / along.step).max(run.min(points / width.max(1)));
         let across = Group::new(nest, across, run, lines, 2 * run >= lines);
         Self {
             along,

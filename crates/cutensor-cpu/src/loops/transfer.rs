@@ -1,7 +1,7 @@
 //! Moves a tile between a tensor and a register.
 
 use super::cells::CellPattern;
-use super::tiling::{Tile, Tiling};
+use super::tiling::{Tile, Tiling, WIDE};
 use super::walk::{Axis, Run, Runs, Span, Table, offset_of, period, single_run};
 use crate::Isa;
 use crate::kernels::copy::{Movers, copy_strided, interleavers, movers};
@@ -11,6 +11,9 @@ use crate::simd::{CACHE_LINE, prefetch};
 
 /// Runs of fewer bytes than this are moved faster by shuffles, several at a time.
 const SHORT_RUN_BYTES: usize = 32;
+/// A pass of a shuffle takes about as long as moving this many elements singly, or in a strided loop.
+const SINGLES_PER_PASS: usize = 3;
+const STRIDED_PER_PASS: usize = 5;
 /// The narrowest squares that are transposed in vectors have rows of this many bytes.
 const LEAST_SQUARE_BYTES: usize = 16;
 
@@ -114,7 +117,10 @@ impl Pattern {
             Method::InterleavedTensor(_) | Method::InterleavedRegister(_) => false,
             Method::Strided | Method::Elements => true,
         };
-        let cells = may_gain.then(|| CellPattern::new(isa, [&along, &across], size, direction));
+        let is_plain_loop = matches!(method, Method::Strided) && inner.extent >= WIDE;
+        let per_pass = if is_plain_loop { STRIDED_PER_PASS } else { SINGLES_PER_PASS };
+        let cells =
+            may_gain.then(|| CellPattern::new(isa, [&along, &across], size, direction, per_pass));
         Some(Self {
             along,
             across,
@@ -444,7 +450,9 @@ impl Transfer<'_> {
         let (Pattern { along, across, size, .. }, tile) = (self.pattern, self.tile);
         let steps = self.direction.orient(along[0].stride, *size as isize);
         for lines in Runs::new(across, tile.across) {
-            for line in 0..lines.len {
+            let is_repeated = across[0].stride == 0 && self.direction == Direction::Load;
+            let distinct = if is_repeated { 1 } else { lines.len };
+            for line in 0..distinct {
                 let start = lines.offset + line as isize * across[0].stride;
                 for run in Runs::new(along, tile.along) {
                     let (from, to) = self.direction.orient(
@@ -455,6 +463,11 @@ impl Transfer<'_> {
                     unsafe { copy_strided(*size, (from, to), steps, run.len) };
                 }
             }
+            let first = Slot::lines(self.in_register(lines.position, 0), 0);
+            let rest = Slot::lines(self.in_register(lines.position + 1, 0), self.register.pitch);
+            let copies = Block::of(rest, first, tile.along.len * size, lines.len - distinct);
+            // SAFETY: all are lines of the register.
+            unsafe { (self.pattern.movers.copy)(&copies) };
         }
     }
 
