@@ -18,14 +18,16 @@ GREATEST_INTEGER = 9
 def allocate(shape: Shape, dtype: Any, offset: int, view: View | None = None) -> Array:
     """An array whose memory starts `offset` bytes into a cache line."""
     if view:
-        stored = tuple(shape[axis] * abs(view.steps[axis]) + view.spare[axis] for axis in view.order)
+        stored = tuple(
+            shape[axis] * abs(view.steps[axis]) + view.spare[axis] for axis in view.order
+        )
         whole = allocate(stored, dtype, offset).transpose(np.argsort(view.order))
         stepped = whole[tuple(slice(None, None, step) for step in view.steps)]
         return stepped[tuple(map(slice, shape))]
     length = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(length + 2 * CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE + offset
-    return memory[start : start + length].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory, start)
 
 
 def allocate_like(array: Array, offset: int) -> Array:

@@ -123,7 +123,9 @@ class Bench:
         return inputs, [arrays.allocate(shape, inputs[0].dtype, self.offset, view)]
 
 
-def best_times(contenders: list[Contender], first_times: list[float], is_screening: bool) -> list[float]:
+def best_times(
+    contenders: list[Contender], first_times: list[float], is_screening: bool
+) -> list[float]:
     """The least seconds for one run. Turns alternate, so a slow spell of the machine hits all."""
     best, spent = list(first_times), list(first_times)
     for turn in range(TURNS):

@@ -83,8 +83,8 @@ impl Pattern {
             || has_many_runs
             || along.len() == 1 && (across.len() == 1 || inner.extent * outer.extent >= 16);
         // Where neighbouring lines share cache lines, several are best moved at once.
-        let is_strided = inner.extent >= LANES && !shares_cache_lines(outer)
-            || inner.extent >= LANES && inner.stride.unsigned_abs() <= outer.stride.unsigned_abs();
+        let is_nearest = inner.stride.unsigned_abs() <= outer.stride.unsigned_abs();
+        let is_strided = inner.extent >= LANES && (is_nearest || !shares_cache_lines(outer));
         let singly = if is_strided { Method::Strided } else { Method::Elements };
         let method = if (inner.stride == unit || inner.stride == 0) && has_long_runs {
             Method::Runs
