@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from . import cases, search
+from . import cases, functions, search
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -15,8 +15,8 @@ def parse_arguments() -> argparse.Namespace:
         "suites",
         nargs="*",
         default=list(cases.SUITES),
-        help=f"any of {', '.join(cases.SUITES)}, search, or a file with tab-separated columns "
-        "'equation' and 'shapes' under a header (default: every suite but search)",
+        help=f"any of {', '.join(cases.SUITES)}, functions, search, or a file with tab-separated columns "
+        "'equation' and 'shapes' under a header (default: every suite but those two)",
     )
     parser.add_argument("--dtype", choices=cases.DTYPES, default="f32")
     parser.add_argument("--seed", type=int, default=0, help="of the cases that search draws")
@@ -69,8 +69,10 @@ def main() -> int:
     cutensor_rs.set_num_threads(arguments.threads)
 
     def load(name: str) -> list[cases.Case]:
-        is_drawn = name == "search"
-        found = search.draw(arguments.seed, arguments.count) if is_drawn else cases.load(name)
+        if name == "search":
+            found = search.draw(arguments.seed, arguments.count)
+        else:
+            found = functions.functions() if name == "functions" else cases.load(name)
         return [case for case in found if re.search(arguments.filter, case.name)]
 
     try:

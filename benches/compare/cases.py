@@ -63,6 +63,8 @@ class Fused:
     shapes: list[Shape]
     dtype: str | None = None
     views: tuple[View | None, ...] = ()
+    centre: int = 0
+    """It is added to the first input, whose floats are otherwise within 1 of zero."""
 
 
 Case = Einsum | Fused

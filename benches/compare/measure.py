@@ -111,6 +111,8 @@ class Bench:
             raise Refused("it is too large")
         inputs = arrays.random_inputs(case.shapes, dtype, self.offset, case.views)
         if not isinstance(case, Einsum):
+            if case.centre:
+                inputs[0] += case.centre
             results = peers.numpy_program(case, inputs)()
             return inputs, [arrays.allocate_like(result, self.offset) for result in results]
         try:

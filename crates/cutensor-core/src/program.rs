@@ -1,7 +1,7 @@
 //! The scalar program: what is computed at each point of an iteration space.
 //!
-//! A program is typed and in single-assignment form. Half-precision values are only loaded, cast
-//! and stored; arithmetic on them is written as a cast to `F32`.
+//! A program is typed and in single-assignment form. Half-precision values are only loaded, cast,
+//! stored and stripped of their sign; arithmetic on them is written as a cast to `F32`.
 
 use crate::{BinaryOp, DType, Error, ErrorKind, ReductionOp, Result, UnaryOp};
 
@@ -335,6 +335,7 @@ impl ProgramBuilder {
                 (bits.unbounded_shr(width) == 0).then_some(dtype)
             }
             Instruction::Counter(_) => Some(DType::I64),
+            Instruction::Unary(UnaryOp::Abs, value) => stored(value).map(DType::real),
             Instruction::Unary(operator, value) => {
                 let dtype = computed(value).filter(|&dtype| operator.supports(dtype))?;
                 Some(operator.result_type(dtype))

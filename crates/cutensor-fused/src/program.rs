@@ -7,7 +7,7 @@ use cutensor_core::program::{Instruction, ProgramBuilder, Value};
 use crate::mistake::check_types;
 use crate::number::Number;
 use crate::passes::Traced;
-use crate::{BinaryOp, DType, Fused, FusedRef, Primitive, Result};
+use crate::{BinaryOp, DType, Fused, FusedRef, Primitive, Result, UnaryOp};
 
 impl Fused {
     /// Appends the graph to a program. `inputs` have the types [`inputs`](Self::inputs), and the
@@ -82,6 +82,8 @@ impl Writer<'_> {
             self.widened(carried)
         };
         let instruction = match primitive {
+            // It clears a bit, for which a half need not be widened.
+            Primitive::Unary(UnaryOp::Abs) => Instruction::Unary(UnaryOp::Abs, operands[0].0),
             Primitive::Unary(operator) => Instruction::Unary(operator, operand(0)?),
             Primitive::Binary(operator) => Instruction::Binary(operator, operand(0)?, operand(1)?),
             Primitive::Select => Instruction::Select(operand(0)?, operand(1)?, operand(2)?),

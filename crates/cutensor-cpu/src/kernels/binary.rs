@@ -5,11 +5,12 @@ use num_complex::Complex;
 
 use super::division::division;
 use super::unary::{narrow, widen};
-use super::{Kernel, map_elements};
+use super::{Block, Kernel, any_lane, map_elements, map_mostly};
 use crate::Isa;
 use crate::math::vector::division::Part;
 use crate::math::vector::{self, Real, greatest, has_multiply_add, inverse, least, power};
 use crate::math::{complex, scalar};
+use crate::simd::from_lanes;
 
 /// The kernel for `operator` on `dtype`. `Greater` and `GreaterEqual` have none: swap the operands.
 pub fn binary(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
@@ -117,15 +118,19 @@ fn float(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
         Div => vectors!(|x, y| x / y),
         Min => vectors!(|x, y| least(x, y)),
         Max => vectors!(|x, y| greatest(x, y)),
-        Fmin | Fmax => with_type!(dtype, T in floats, {
-            shared!(isa, variant @ [0 1] = u8::from(operator == Fmax), |block| {
-                let flip = [0.0, -0.0].map(T::to_bits)[variant];
-                let flipped = |x: T| T::from_bits(x.to_bits() ^ flip);
-                lanes!(block, |x: T, y: T| {
-                    let x = if x.is_nan() { y } else { x };
-                    flipped(least(flipped(x), flipped(if y.is_nan() { x } else { y })))
-                })
-            })
+        Fmin => vectors!(|x, y| if x.is_nan() {
+            y
+        } else if y.is_nan() {
+            x
+        } else {
+            least(x, y)
+        }),
+        Fmax => vectors!(|x, y| if x.is_nan() {
+            y
+        } else if y.is_nan() {
+            x
+        } else {
+            greatest(x, y)
         }),
         Equal | NotEqual => with_type!(dtype, T in floats, {
             shared!(isa, negation @ [0 1] = u8::from(operator == NotEqual), |block| {
@@ -139,16 +144,46 @@ fn float(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
         LogAddExp => vectors!(|x, y| vector::log_add_exp::<T, BYTES>(x, y)),
         Hypot => vectors_or!(|x, y| vector::complex::hypot::<T, BYTES>(x, y), f64::hypot),
         Atan2 => vectors_or!(|y, x| inverse::atan2::<T, BYTES>(y, x), f64::atan2),
-        Pow if dtype == DType::F32 => kernel!(isa, |block| {
-            lanes_or!(block, |x: f32, y: f32| power::pow_single::<BYTES>(x, y), f32::powf)
-        }),
-        Pow => kernel!(isa, |block| if const { has_multiply_add(BYTES) } {
-            lanes_or!(block, |x: f64, y: f64| power::pow_double::<BYTES>(x, y), f64::powf)
-        } else {
-            map_elements(block, f64::powf)
-        }),
+        Pow => {
+            with_type!(dtype, T in floats, kernel!(isa, |block| powers::<T, BYTES>(block, T::powf)))
+        }
         _ => return None,
     })
+}
+
+/// # Safety
+///
+/// As for a [`Kernel`].
+#[inline(always)]
+unsafe fn powers<T: Real, const BYTES: usize>(block: &Block, slow: fn(T, T) -> T) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if const { !has_multiply_add(BYTES) } {
+            return map_elements(block, slow);
+        }
+        map_mostly(
+            block,
+            #[inline(always)]
+            |x, y| {
+                let sizes = from_lanes(
+                    #[inline(always)]
+                    |lane| power::magnitude_power::<T, BYTES>(x[lane], y[lane]),
+                );
+                // Signs and zeros are a fifth of the work, and most groups have none.
+                if !any_lane(
+                    #[inline(always)]
+                    |lane| !x[lane].is_positive_normal(),
+                ) {
+                    return sizes;
+                }
+                from_lanes(
+                    #[inline(always)]
+                    |lane| power::with_sign(x[lane], y[lane], sizes[lane]),
+                )
+            },
+            &slow,
+        );
+    }
 }
 
 fn complex(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
@@ -159,25 +194,25 @@ fn complex(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
             })
         };
     }
-    macro_rules! singly {
-        (|$x:ident, $y:ident| $result:expr) => {
-            with_type!(dtype.real(), T in floats, {
-                elementwise!(|$x: Complex<T>, $y: Complex<T>| $result)
-            })
-        };
-    }
     Some(match operator {
         BinaryOp::Add => vectors!(|x, y| x + y),
         BinaryOp::Sub => vectors!(|x, y| x - y),
         BinaryOp::Mul => vectors!(|x, y| x * y),
-        BinaryOp::Equal => singly!(|x, y| u8::from((x.re == y.re) & (x.im == y.im))),
-        BinaryOp::NotEqual => singly!(|x, y| u8::from((x.re != y.re) | (x.im != y.im))),
+        BinaryOp::Equal | BinaryOp::NotEqual => with_type!(dtype.real(), T in floats, {
+            shared!(isa, negation @ [0 1] = u8::from(operator == BinaryOp::NotEqual), |block| {
+                lanes!(block, |x: Complex<T>, y: Complex<T>| {
+                    u8::from((x.re == y.re) & (x.im == y.im)) ^ negation as u8
+                })
+            })
+        }),
         BinaryOp::Div => with_type!(dtype.real(), T in floats, kernel!(isa, |block| lanes_or!(
             block,
             |x: Complex<T>, y: Complex<T>| narrow::<T>(vector::complex::divide(widen(x), widen(y))),
             |x, y| narrow::<T>(complex::divide(widen(x), widen(y)))
         ))),
-        BinaryOp::Pow => singly!(|x, y| narrow::<T>(complex::pow(widen(x), widen(y)))),
+        BinaryOp::Pow => with_type!(dtype.real(), T in floats, {
+            elementwise!(|x: Complex<T>, y: Complex<T>| narrow::<T>(complex::pow(widen(x), widen(y))))
+        }),
         _ => return None,
     })
 }

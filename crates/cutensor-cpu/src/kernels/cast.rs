@@ -143,7 +143,13 @@ unsafe fn narrow_to_halves<const BYTES: usize>(singles: [f32; LANES]) -> [u16; L
     unsafe {
         use std::arch::x86_64::*;
         use std::mem::transmute;
-        if BYTES > 16 {
+        if BYTES == 64 {
+            let vector = transmute::<[f32; LANES], __m512>(singles);
+            let halves =
+                _mm512_cvtps_ph::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(vector);
+            return transmute::<__m256i, [u16; LANES]>(halves);
+        }
+        if BYTES == 32 {
             let [low, high] = transmute::<[f32; LANES], [__m256; 2]>(singles);
             let halves = [
                 _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low),

@@ -2,7 +2,7 @@
 
 use cutensor_core::DType;
 
-use super::{Block, Kernel, map_elements, map_lanes, map_mostly};
+use super::{Block, Kernel, map_elements};
 use crate::Isa;
 use crate::math::scalar::{Integer, divide_floats};
 use crate::math::vector::division::{self, Part, Word};
@@ -50,12 +50,7 @@ unsafe fn floats<T: Real, const BYTES: usize>(block: &Block, part: Part) {
         if const { !has_multiply_add(BYTES) } {
             return map_elements(block, slow);
         }
-        map_mostly(
-            block,
-            #[inline(always)]
-            |x, y| division::divide_floats(x, y, part),
-            &slow,
-        );
+        lanes_or!(block, |x: T, y: T| division::divide_floats(x, y, part), slow);
     }
 }
 
@@ -79,14 +74,14 @@ unsafe fn by_one_number<T: Word + Integer>(block: &Block, part: Part, is_signed:
             return false;
         }
         let divisor = y.divisor(is_signed);
-        map_lanes(
-            block,
-            #[inline(always)]
-            |x: T, (): (), (): ()| {
+        if part == Part::Quotient && !is_signed {
+            lanes!(block, |x: T| x.unsigned_divide(divisor));
+        } else {
+            lanes!(block, |x: T| {
                 let quotient = x.floor_divide(divisor);
                 if part == Part::Quotient { quotient } else { x.less_product(quotient, y) }
-            },
-        );
+            });
+        }
     }
     true
 }

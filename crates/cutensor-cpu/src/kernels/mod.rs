@@ -3,8 +3,12 @@
 //! A kernel works on a [group](least_width) of elements at a time, as arrays that become vectors.
 //! It covers a width that is no multiple of that by overlapping the last group with the one before.
 
-/// A [`Kernel`] for `$isa` with this body, in which `BYTES` is the width of a vector.
+/// A [`Kernel`] for `$isa` with this body, in which `BYTES` is the width of a vector. With
+/// variants beside the `$isa`, in parentheses, it is [`shared!`].
 macro_rules! kernel {
+    (($isa:expr, $($variants:tt)*), |$block:ident| $body:expr) => {
+        shared!($isa, $($variants)*, |$block| $body)
+    };
     ($isa:expr, |$block:ident| $body:expr) => {{
         struct Local;
         impl $crate::kernels::Body for Local {
@@ -63,7 +67,15 @@ macro_rules! lanes_or {
         $crate::kernels::map_mostly(
             $block,
             #[inline(always)]
-            |$x: $X, $y: $Y| $result,
+            |xs: [$X; $crate::kernels::LANES], ys: [$Y; $crate::kernels::LANES]| {
+                $crate::simd::from_lanes(
+                    #[inline(always)]
+                    |lane| {
+                        let ($x, $y) = (xs[lane], ys[lane]);
+                        $result
+                    },
+                )
+            },
             &$slow,
         )
     };
@@ -384,6 +396,17 @@ unsafe fn map_lanes<X: Copy, Y: Copy, Z: Copy, R: Copy>(block: &Block, map: impl
     }
 }
 
+/// Whether `holds` for any of [`LANES`], with no branch between them.
+#[inline(always)]
+fn any_lane(holds: impl Fn(usize) -> bool) -> bool {
+    let (mut lane, mut any) = (0, false);
+    while lane < LANES {
+        any |= holds(lane);
+        lane += 1;
+    }
+    any
+}
+
 /// A result that says by NaN that it has yet to be computed.
 trait Provisional: Copy {
     fn is_open(self) -> bool;
@@ -411,7 +434,7 @@ impl<T: Real> Provisional for Complex<T> {
 #[inline(always)]
 unsafe fn map_mostly<X: Copy, Y: Copy, R: Provisional>(
     block: &Block,
-    fast: impl Fn(X, Y) -> R,
+    fast: impl Fn([X; LANES], [Y; LANES]) -> [R; LANES],
     slow: &dyn Fn(X, Y) -> R,
 ) {
     let any_is_open = Cell::new(false);
@@ -421,15 +444,11 @@ unsafe fn map_mostly<X: Copy, Y: Copy, R: Provisional>(
             block,
             #[inline(always)]
             |x, y, _: [(); LANES]| {
-                let results: [R; LANES] = from_lanes(
+                let results = fast(x, y);
+                let is_open = any_lane(
                     #[inline(always)]
-                    |lane| fast(x[lane], y[lane]),
+                    |lane| results[lane].is_open(),
                 );
-                let (mut lane, mut is_open) = (0, false);
-                while lane < LANES {
-                    is_open |= results[lane].is_open();
-                    lane += 1;
-                }
                 any_is_open.set(any_is_open.get() | is_open);
                 results
             },

@@ -14,6 +14,7 @@ use crate::math::{complex, scalar};
 /// The kernel for `operator`, unless it is undefined for `dtype` or returns its operand.
 pub fn unary(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
     match operator {
+        UnaryOp::Abs if dtype.is_half() => Some(lanewise!(isa, |x: u16| x & 0x7fff)),
         _ if dtype.is_float() => float(isa, operator, dtype),
         _ if dtype.is_complex() => complex(isa, operator, dtype),
         _ => Some(match operator {
@@ -160,17 +161,15 @@ fn complex(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
         };
     }
     Some(match operator {
-        Negate => vectors!(|z| -z),
-        Conjugate => with_type!(dtype.real(), T in floats, kernel!(isa, |block| {
-            // If it saw that half the lanes stay as they are, the compiler would not vectorise.
-            let [keep, flip] = std::hint::black_box([0.0, -0.0].map(T::to_bits));
-            let signed = |part: T, sign| T::from_bits(part.to_bits() ^ sign);
-            super::map_lanes(
-                block,
-                #[inline(always)]
-                |z: Complex<T>, (): (), (): ()| Complex::new(signed(z.re, keep), signed(z.im, flip)),
-            )
-        })),
+        Negate | Conjugate => with_type!(dtype.real(), T in floats, {
+            shared!(isa, variant @ [0 1] = u8::from(operator == Negate), |block| {
+                // Only if both parts take the same steps do they stay side by side in vectors.
+                let signs = [[0.0, -0.0], [-0.0, -0.0]][variant].map(T::to_bits);
+                lanes!(block, |z: [T; 2]| {
+                    [z[0].to_bits() ^ signs[0], z[1].to_bits() ^ signs[1]]
+                })
+            })
+        }),
         Real => vectors!(|z| z.re),
         Imag => vectors!(|z| z.im),
         Round => vectors!(|z| Complex::new(z.re.round_ties_even(), z.im.round_ties_even())),

@@ -120,9 +120,10 @@ pub fn expm1(z: Complex64) -> Complex64 {
     if z.re.abs() > 1.0 {
         return exp(z) - 1.0;
     }
-    let (sine, cosine) = z.im.sin_cos();
-    let half_sine = (z.im / 2.0).sin();
-    Complex64::new(z.re.exp_m1() * cosine - 2.0 * half_sine * half_sine, grown(z.re, sine))
+    let ((sine, cosine), excess) = (z.im.sin_cos(), z.re.exp_m1());
+    // 1 − cos, without cancellation.
+    let versine = if cosine > 0.0 { sine * sine / (1.0 + cosine) } else { 1.0 - cosine };
+    Complex64::new(excess * cosine - versine, times(1.0 + excess, sine))
 }
 
 pub fn log(z: Complex64) -> Complex64 {

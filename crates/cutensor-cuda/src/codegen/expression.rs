@@ -52,6 +52,7 @@ pub(super) fn unary(operator: UnaryOp, dtype: DType, x: &str) -> String {
         Abs if dtype.is_integer() => format!("{x} < 0 ? {} : {x}", negated()),
         Sign if dtype.is_integer() => format!("({kind})({x} > 0 ? 1 : {x} == 0 ? 0 : -1)"),
         Negate => format!("-{x}"),
+        Abs if dtype.is_half() => format!("({kind})({x} & 0x7fff)"),
         Abs => format!("fabs({x})"),
         Relu => format!("{x} < 0 ? ({kind})0 : {x}"),
         Round => format!("rint({x})"),

@@ -124,3 +124,18 @@ fn only_whole_blocks_can_be_split() {
         assert!(message.contains(&format!("is {found}, but Q8_0 needs u8")), "{message}");
     }
 }
+
+#[test]
+fn values_have_the_whole_vocabulary() {
+    let device = Device::cpu_serial();
+    let numbers = Tensor::from_slice(&device, &[3], &[-7, 4, 12]).unwrap();
+    let builder = GraphBuilder::new();
+    let x = builder.input("x", numbers.descriptor());
+    let [rest, complement] = [x % 5, !x].map(|value| value.cast(DType::F32));
+    builder.map([rest, complement], |[x, y]| x.fmax(y).copysign(y)).output("y");
+
+    let mut y = Tensor::zeros(&device, &[3], DType::F32).unwrap();
+    let mut compiled = builder.finish().unwrap().compile(&device).unwrap();
+    compiled.run(&[("x", numbers.view())], &mut [("y", y.view_mut())], &[]).unwrap();
+    assert_eq!(y.to_vec::<f32>().unwrap(), [6., -4., -2.]);
+}

@@ -44,10 +44,10 @@ macro_rules! short_along {
 }
 
 macro_rules! folds {
-    ($isa:expr, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr) => {
+    ($isa:tt, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr) => {
         folds!(narrow $isa, $T, $identity, |$x, $y| $combined, |x: $T, (): ()| x)
     };
-    ($vectors:ident $isa:expr, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr, $term:expr) => {
+    ($vectors:ident $isa:tt, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr, $term:expr) => {
         Folds {
             along: kernel!($isa, |block| {
                 long::fold_along::<_, _, { least_width(size_of::<$T>()) }>(block, $identity, |$x: $T, $y: $T| $combined, $term)
@@ -90,8 +90,15 @@ pub fn folds(isa: Isa, reduction: ReductionOp, dtype: DType) -> Option<Folds> {
         Product => {
             with_type!(dtype.size(), T in words, folds!(isa, T, 1, |x, y| x.wrapping_mul(y)))
         }
-        Min => with_type!(dtype, T in integers, folds!(isa, T, T::MAX, |x, y| x.min(y))),
-        Max => with_type!(dtype, T in integers, folds!(isa, T, T::MIN, |x, y| x.max(y))),
+        Min | Max => with_type!(dtype.size(), T in words, {
+            // With these bits flipped, each is the least of unsigned numbers.
+            const FLIPS: [T; 4] = [0, !(T::MAX >> 1), T::MAX, T::MAX >> 1];
+            let choice = 2 * u8::from(reduction == Max) + u8::from(dtype.is_signed_integer());
+            folds!((isa, order @ [0 1 2 3] = choice), T, !FLIPS[order % 4], |x, y| {
+                let flip = FLIPS[order % 4];
+                (x ^ flip).min(y ^ flip) ^ flip
+            })
+        }),
         _ => return None,
     })
 }

@@ -221,6 +221,22 @@ fn results_that_are_numbers_of_the_type_are_exact() {
 }
 
 #[test]
+fn extremes_of_integers_follow_their_sign() {
+    macro_rules! check {
+        ($($T:ty)*) => {$(
+            for (isa, length) in Isa::available().flat_map(|isa| [3, 200].map(|length| (isa, length))) {
+                let mut rng = Rng::with_seed(7);
+                let x: Vec<$T> = (0..length).map(|_| rng.u64(..) as $T).collect();
+                let reduce = |reduction| evaluate::<$T, $T>(isa, Instruction::Reduce(reduction, 0), &[&x]);
+                assert_eq!(reduce(ReductionOp::Min).first(), x.iter().min(), "{isa}");
+                assert_eq!(reduce(ReductionOp::Max).first(), x.iter().max(), "{isa}");
+            }
+        )*};
+    }
+    check!(u8 i8 u16 i16 u32 i32 u64 i64);
+}
+
+#[test]
 fn remainders_of_floats_are_exact() {
     let (mut x, mut y) = pairs();
     // Multiples whose rounded quotient is whole, though the exact one is not.

@@ -33,6 +33,7 @@ pub trait Real:
     fn whole(self) -> Self;
     /// The bits that are set in either.
     fn or_bits(self, other: Self) -> Self;
+    fn is_positive_normal(self) -> bool;
     /// The low 32 bits.
     fn low_bits(self) -> u32;
     fn with_sign_of(self, other: Self) -> Self;
@@ -76,6 +77,13 @@ macro_rules! real {
             #[inline(always)]
             fn or_bits(self, other: Self) -> Self {
                 Self::from_bits(self.to_bits() | other.to_bits())
+            }
+
+            // As two comparisons of floats it would be tested lane by lane.
+            #[inline(always)]
+            fn is_positive_normal(self) -> bool {
+                let least = Self::MIN_POSITIVE.to_bits();
+                self.to_bits().wrapping_sub(least) < Self::INFINITY.to_bits() - least
             }
 
             #[inline(always)]
@@ -346,7 +354,8 @@ pub fn sinh<T: Real, const BYTES: usize>(x: T) -> T {
 
 #[inline(always)]
 pub fn cosh<T: Real, const BYTES: usize>(x: T) -> T {
-    let grown = exp::<T, BYTES>(x.magnitude());
+    let (k, small) = exp_parts::<T, BYTES>(x.magnitude());
+    let grown = multiply_add::<T, BYTES>(small, k.power_of_two(), k.power_of_two());
     multiply_add::<T, BYTES>(grown, T::of(0.5), T::of(0.5) / grown)
 }
 
@@ -395,6 +404,14 @@ pub fn log_add_exp<T: Real, const BYTES: usize>(x: T, y: T) -> T {
 /// What is left of x after the nearest whole number of quarter turns, and that number's low bits.
 #[inline(always)]
 fn quarter_turns<T: Real, const BYTES: usize>(x: T) -> (T, u32) {
+    if const { T::IS_SINGLE && has_multiply_add(BYTES) } {
+        let rounded = x.fused(T::of(std::f64::consts::FRAC_2_PI), rounder());
+        let quadrant = rounded - rounder();
+        // π/2 as three numbers. The first difference is exact.
+        let rest = quadrant.fused(T::of(-1.5707963705062866), x);
+        let rest = quadrant.fused(T::of(4.371138828673793e-8), rest);
+        return (quadrant.fused(T::of(1.7151245100058819e-15), rest), rounded.low_bits());
+    }
     let wide = x.widened();
     let rounded = multiply_add::<f64, BYTES>(wide, std::f64::consts::FRAC_2_PI, rounder());
     let quadrant = rounded - rounder::<f64>();
@@ -437,16 +454,17 @@ pub fn tan<T: Real, const BYTES: usize>(x: T) -> T {
         }
         terms
     }
-    const SINGLE: [[f64; 2]; 2] = [over([-105.0, 1.0], 945.0), over([-420.0, 15.0], 945.0)];
+    const SINGLE: [&[f64]; 2] =
+        [&over([-1260.0, 21.0], 10395.0), &over([-4725.0, 210.0, -1.0], 10395.0)];
     const DOUBLE: [[f64; 4]; 2] = [
         over([-4729725.0, 135135.0, -990.0, 1.0], 34459425.0),
         over([-16216200.0, 945945.0, -13860.0, 45.0], 34459425.0),
     ];
     let (rest, turns) = quarter_turns::<T, BYTES>(x);
     let square = rest * rest;
-    let above = fitted::<T, BYTES>(square, &SINGLE[0], &DOUBLE[0]);
+    let above = fitted::<T, BYTES>(square, SINGLE[0], &DOUBLE[0]);
     let above = multiply_add::<T, BYTES>(rest * square, above, rest);
-    let below = fitted::<T, BYTES>(square, &SINGLE[1], &DOUBLE[1]);
+    let below = fitted::<T, BYTES>(square, SINGLE[1], &DOUBLE[1]);
     let below = multiply_add::<T, BYTES>(square, below, T::of(1.0));
     let tangent = choose(turns & 1 == 0, above, -below) / choose(turns & 1 == 0, below, above);
     choose(x == T::of(0.0), x, tangent)

@@ -3,8 +3,8 @@
 use std::f64::consts::{LN_2, LOG2_E, LOG10_E};
 
 use super::{
-    INVERSE_FACTORIALS, Real, by_precision, choose, clamp, exp_tail, ln_2, log_series,
-    multiply_add, polynomial, rounder, scale_factors, split_positive, unless, with_log_limits,
+    Real, by_precision, choose, clamp, exp_tail, fitted, ln_2, log_series, multiply_add, rounder,
+    scale_factors, split_positive, unless, with_log_limits,
 };
 
 #[inline(always)]
@@ -56,85 +56,88 @@ pub fn log_to<T: Real, const BYTES: usize>(Base { of_e, of_two }: Base<T>, x: T)
     with_log_limits(x, multiply_add::<T, BYTES>(exponent, of_two.0, rest))
 }
 
-/// xʸ, given |x|ʸ for an x that is finite and not zero. NaN also if x is not finite or y is huge.
+/// xʸ, given |x|ʸ if x is a normal number. NaN also if x is neither that nor zero, or y is huge.
 #[inline(always)]
-fn with_sign<T: Real>(x: T, y: T, magnitude: T) -> T {
+pub fn with_sign<T: Real>(x: T, y: T, magnitude: T) -> T {
     let is_whole = |y: T| (y + rounder()) - rounder() == y;
     let (zero, infinity) = (T::of(0.0), T::of(f64::INFINITY));
     let at_zero = choose(y > zero, zero, choose(y < zero, infinity, T::of(1.0)));
     let magnitude = choose(x == zero, at_zero, magnitude);
     let is_odd = is_whole(y) & !is_whole(y * T::of(0.5));
-    let is_ordinary = (x.magnitude() < infinity) & (y.magnitude() < by_precision(4e6, 2e15));
+    let is_ordinary = (x.magnitude().is_positive_normal() | (x == zero))
+        & (y.magnitude() < by_precision(4e6, 2e15));
     unless(
         !is_ordinary | (x < zero) & !is_whole(y),
         choose(is_odd, magnitude.with_sign_of(x), magnitude),
     )
 }
 
-/// xʸ by way of `f64`, with series that are only as long as `f32` needs.
-#[inline(always)]
-pub fn pow_single<const BYTES: usize>(x: f32, y: f32) -> f32 {
-    let (fraction, exponent) = f64::from(x.abs()).split();
-    let s = (fraction - 1.0) / (fraction + 1.0);
-    let series = polynomial::<f64, BYTES>(s * s, 6, |power| 2.0 * LOG2_E / (2 * power + 1) as f64);
-    let doublings = f64::from(y) * multiply_add::<f64, BYTES>(s, series, exponent);
-    let doublings = clamp(doublings, -200.0, 200.0);
-    let k = (doublings + rounder::<f64>()) - rounder::<f64>();
-    let grown =
-        polynomial::<f64, BYTES>((doublings - k) * LN_2, 8, |power| INVERSE_FACTORIALS[power]);
-    with_sign(x, y, (grown * k.power_of_two()) as f32)
-}
-
 /// The rounded sum and what the rounding lost, if `larger` is zero or the larger.
 #[inline(always)]
-fn exact_sum(larger: f64, smaller: f64) -> (f64, f64) {
+fn exact_sum<T: Real>(larger: T, smaller: T) -> (T, T) {
     let sum = larger + smaller;
     (sum, (larger - sum) + smaller)
 }
 
 /// The rounded product and what the rounding lost.
 #[inline(always)]
-fn exact_product(x: f64, y: f64) -> (f64, f64) {
+fn exact_product<T: Real>(x: T, y: T) -> (T, T) {
     let product = x * y;
-    (product, x.mul_add(y, -product))
+    (product, x.fused(y, -product))
 }
 
-/// log x as the sum of two numbers, to about 64 bits, since an exponential magnifies its error.
+/// log x as the sum of two numbers, to more bits than one holds, since an exponential magnifies
+/// its error.
 #[inline(always)]
-fn long_log<const BYTES: usize>(x: f64) -> (f64, f64) {
-    const TWO_THIRDS: (f64, f64) = (2.0 / 3.0, 3.700743415417188e-17);
-    let (fraction, exponent) = split_positive(x);
+fn long_log<T: Real, const BYTES: usize>(x: T) -> (T, T) {
+    // Chebyshev fits of the series from s⁵ on.
+    const SINGLE: [f64; 3] = [0.400000151, 0.28562238, 0.230481531];
+    const DOUBLE: [f64; 7] = [
+        0.40000000000000024,
+        0.2857142857133856,
+        0.2222222227107745,
+        0.18181808251607398,
+        0.1538557450045883,
+        0.13285967273890614,
+        0.1291349606680315,
+    ];
+    let (two, two_thirds) = (T::of(2.0), T::of(2.0 / 3.0));
+    let (fraction, exponent) = x.split();
     // log(1 + f) = 2s + ⅔s³ + ⅖s⁵ + …, where s = f/(2 + f).
-    let f = fraction - 1.0;
-    let inverse = 1.0 / (2.0 + f);
+    let f = fraction - T::of(1.0);
+    let inverse = T::of(1.0) / (two + f);
     let s = f * inverse;
-    let s_lost = s.mul_add(-f, s.mul_add(-2.0, f)) * inverse;
+    let s_lost = s.fused(-f, s.fused(-two, f)) * inverse;
     let (square, square_lost) = exact_product(s, s);
-    let (cube, cube_lost) = exact_product(square, s);
-    let (cubic, cubic_lost) = exact_product(cube, TWO_THIRDS.0);
-    let series = polynomial::<f64, BYTES>(square, 9, |power| 2.0 / (2 * power + 5) as f64);
-    let (high, low) = ln_2::<f64>();
+    let series = fitted::<T, BYTES>(square, &SINGLE, &DOUBLE);
+    let (high, low) = ln_2::<T>();
     let (linear, first_lost) = exact_sum(exponent * high, s + s);
+    if T::IS_SINGLE {
+        // Its exponents are smaller, so the cubic term may be rounded.
+        let rest = s_lost.fused(square.fused(two, two), exponent.fused(low, first_lost));
+        return exact_sum(linear, (square * s).fused(square.fused(series, two_thirds), rest));
+    }
+    let two_thirds_lost = T::of(3.700743415417188e-17);
+    let (cube, cube_lost) = exact_product(square, s);
+    let (cubic, cubic_lost) = exact_product(cube, two_thirds);
     let (sum, second_lost) = exact_sum(linear, cubic);
-    let mut rest = square_lost.mul_add(s, cube_lost).mul_add(TWO_THIRDS.0, cubic_lost);
-    rest = (s_lost + s_lost).mul_add(square.mul_add(square, square) + 1.0, rest);
-    rest = exponent.mul_add(low, rest + (first_lost + second_lost));
-    exact_sum(sum, cube.mul_add(square.mul_add(series, TWO_THIRDS.1), rest))
+    let mut rest = square_lost.fused(s, cube_lost).fused(two_thirds, cubic_lost);
+    rest = s_lost.fused(square.fused(square, square).fused(two, two), rest);
+    rest = exponent.fused(low, rest + (first_lost + second_lost));
+    exact_sum(sum, cube.fused(square.fused(series, two_thirds_lost), rest))
 }
 
-/// xʸ within 1 ULP, and so exact where that is a number of the type. It needs multiply-add.
+/// |x|ʸ for a normal x, within 3 ULP, and exact where that is a number of the type. NaN also near the
+/// ends of the range. It needs multiply-add.
 #[inline(always)]
-pub fn pow_double<const BYTES: usize>(x: f64, y: f64) -> f64 {
-    let (log, log_lost) = long_log::<BYTES>(x.abs());
+pub fn magnitude_power<T: Real, const BYTES: usize>(x: T, y: T) -> T {
+    let (log, log_lost) = long_log::<T, BYTES>(x.magnitude());
     let (power, lost) = exact_product(y, log);
-    let lost = choose(power.abs() < 1000.0, y.mul_add(log_lost, lost), 0.0);
-    let power = clamp(power, -1000.0, 1000.0);
-    let (high, low) = ln_2::<f64>();
-    let k = power.mul_add(LOG2_E, rounder()) - rounder::<f64>();
-    let (leading, trailing) = (k.mul_add(-high, power), k.mul_add(-low, lost));
+    let (high, low) = ln_2::<T>();
+    let k = power.fused(T::of(LOG2_E), rounder()) - rounder();
+    let (leading, trailing) = (k.fused(-high, power), k.fused(-low, y.fused(log_lost, lost)));
     let rest = leading + trailing;
-    let (sum, sum_lost) = exact_sum(1.0, leading);
-    let grown = sum + (rest * rest).mul_add(exp_tail::<f64, BYTES>(rest), sum_lost + trailing);
-    let (first, second) = scale_factors::<f64, BYTES>(k);
-    with_sign(x, y, grown * first * second)
+    let (sum, sum_lost) = exact_sum(T::of(1.0), leading);
+    let grown = sum + (rest * rest).fused(exp_tail::<T, BYTES>(rest), sum_lost + trailing);
+    choose(power.magnitude() < by_precision(87.0, 708.0), grown * k.power_of_two(), T::of(f64::NAN))
 }
