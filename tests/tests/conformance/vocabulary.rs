@@ -16,6 +16,7 @@ crate::on_every_device!(
     remainders_have_the_sign_of_the_divisor,
     integers_have_the_bitwise_operators,
     functions_of_floats_keep_special_values,
+    the_largest_hypotenuse_is_finite,
     nextafter_takes_one_step_in_every_type,
     complex_functions_keep_special_values,
     negative_zero_is_less_than_zero,
@@ -153,6 +154,12 @@ fn functions_of_floats_keep_special_values(target: &Target) {
             ("complex(a, b).imag", &[-0., -1., -4., INF, NAN, 2.]),
         ],
     );
+}
+
+fn the_largest_hypotenuse_is_finite(target: &Target) {
+    let inputs = [[f64::MAX, 0.5], [0.5, -f64::MAX]].map(|values| vector(F64, &values));
+    let largest = &[f64::MAX; 2];
+    target.expect(&inputs, &[("hypot(a, b)", largest), ("abs(complex(a, b))", largest)]);
 }
 
 fn nextafter_takes_one_step_in_every_type(target: &Target) {

@@ -106,6 +106,7 @@ pub(super) fn binary(operator: BinaryOp, dtype: DType, x: &str, y: &str) -> Stri
         // C has functions of these names, which mean something else or leave the sign of zero open.
         Remainder => format!("floor_remainder({x}, {y})"),
         Fmin | Fmax => format!("{name}_ordered({x}, {y})"),
+        Hypot => format!("hypotenuse({x}, {y})"),
         Atan2 => format!("atan2({x}, {y})"),
         Complex => format!("{}{{{x}, {y}}}", value_type(operator.result_type(dtype))),
         Sub => format!("add({x}, -{y})"),

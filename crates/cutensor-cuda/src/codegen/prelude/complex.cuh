@@ -48,7 +48,7 @@ template <class T> __device__ inline bool complex_not_equal(Complex<T> a, Comple
 }
 
 template <class T> __device__ inline T complex_abs(Complex<T> z) {
-    return hypot(z.re, z.im);
+    return hypotenuse(z.re, z.im);
 }
 
 template <class T> __device__ inline T complex_real(Complex<T> z) {

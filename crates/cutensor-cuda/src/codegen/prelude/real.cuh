@@ -27,6 +27,12 @@ template <class T> __device__ inline T sign(T x) {
     return x > 0 ? T(1) : x < 0 ? T(-1) : fabs(x);
 }
 
+// Where one leg is lost beside the other, CUDA's rounding could take the largest number to infinity.
+template <class T> __device__ inline T hypotenuse(T a, T b) {
+    const T larger = maximum(fabs(a), fabs(b)), smaller = minimum(fabs(a), fabs(b));
+    return smaller < larger * T(0x1p-28) ? larger : hypot(a, b);
+}
+
 template <class T> __device__ inline T sigmoid(T x) {
     const T small = exp(-fabs(x));
     return (x < 0 ? small : T(1)) / add(T(1), small);
