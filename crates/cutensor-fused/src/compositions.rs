@@ -112,7 +112,7 @@ impl<'a> Expr<'a> {
             }
             (dtype, 1..) if dtype.is_integer() => self,
             (dtype, _) if dtype.is_integer() => {
-                // NumPy's result wraps, so only `U64` is converted straight from a float.
+                // A result that is out of range wraps, unless the type has 64 bits.
                 let rounded = self.cast(DType::F64).round_to(decimals);
                 rounded.cast(if dtype == DType::U64 { dtype } else { DType::I64 }).cast(dtype)
             }
