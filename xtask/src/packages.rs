@@ -60,7 +60,8 @@ fn unpack(folder: &Path) -> Result<()> {
     for name in &names {
         let package = format!("{name}-{VERSION}");
         let archive = target()?.join(format!("package/{package}.crate"));
-        run(Command::new("tar").arg("-xzf").arg(archive).current_dir(folder))?;
+        // With the archive's fixed dates, Cargo would take an earlier build for a fresh one.
+        run(Command::new("tar").arg("-xmzf").arg(archive).current_dir(folder))?;
         for file in SHARED_FILES {
             let copy = fs::read(folder.join(&package).join(file)).ok();
             ensure!(copy == Some(fs::read(root().join(file))?), "{package} lacks {file}");
