@@ -117,8 +117,12 @@ impl Pattern {
             Method::InterleavedTensor(_) | Method::InterleavedRegister(_) => false,
             Method::Strided | Method::Elements => true,
         };
-        let is_plain_loop = matches!(method, Method::Strided) && inner.extent >= WIDE;
-        let per_pass = if is_plain_loop { STRIDED_PER_PASS } else { SINGLES_PER_PASS };
+        let per_pass = match method {
+            // Copying two runs is as fast as a pass.
+            Method::Runs => inner.extent.saturating_mul(2).saturating_add(1),
+            Method::Strided if inner.extent >= WIDE => STRIDED_PER_PASS,
+            _ => SINGLES_PER_PASS,
+        };
         let cells =
             may_gain.then(|| CellPattern::new(isa, [&along, &across], size, direction, per_pass));
         Some(Self {

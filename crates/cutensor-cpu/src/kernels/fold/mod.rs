@@ -24,7 +24,7 @@ pub struct Folds {
     pub short_across: Kernel,
 }
 
-/// The short fold in vectors of 16 bytes. Sums are common enough to get `wide` ones, of up to 8 lines.
+/// The short fold in vectors of 16 bytes. Those hold too few elements of 8 bytes, whose sums get `wide` ones.
 macro_rules! short_along {
     (narrow, $T:ty, $($arguments:expr),*) => {
         short::fold_along::<Narrow, _, _, { 16 / size_of::<$T>() }>($($arguments),*)
@@ -35,7 +35,7 @@ macro_rules! short_along {
             use std::arch::x86_64::{__m256i, __m512i};
             if const { BYTES == 64 && size_of::<$T>() >= 8 } {
                 return short::fold_along::<__m512i, _, _, { 64 / size_of::<$T>() }>($($arguments),*);
-            } else if const { BYTES >= 32 && size_of::<$T>() >= 4 } {
+            } else if const { BYTES >= 32 && size_of::<$T>() >= 8 } {
                 return short::fold_along::<__m256i, _, _, { 32 / size_of::<$T>() }>($($arguments),*);
             }
         }
