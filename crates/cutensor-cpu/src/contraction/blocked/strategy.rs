@@ -169,7 +169,8 @@ impl Strategy {
         let (row_blocks, depth_blocks) = (problem.rows.blocks(), problem.depth.blocks());
         let units = problem.batch.len() * problem.columns.blocks() * row_blocks;
         let packs_for_dots = uses_dots && right == Right::Columns;
-        let sums_bytes = problem.rows.block_len() * problem.columns.block_len() * size;
+        let tiers = 1 + usize::from(needs_tiers(problem));
+        let sums_bytes = tiers * problem.rows.block_len() * problem.columns.block_len() * size;
         Self {
             left,
             right,

@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::harness::{Problem, Push};
 use crate::Isa;
+use crate::caches::Caches;
 use crate::loops::LoopPlan;
 
 const COPY: Problem<'static> = Problem {
@@ -216,7 +217,7 @@ fn gathers_and_scatters_only_rows_that_exist() {
 fn workspace_is_bounded_and_obeys_a_cap() {
     let nest = Problem { outputs: &["cba"], ..COPY }.nest(&[3000, 3000, 3000], 0);
     let bytes = |cap| LoopPlan::new(&nest, &|| 4, cap, Isa::current()).unwrap().workspace_bytes();
-    assert!((100_000..4 << 20).contains(&bytes(None)));
+    assert!((100_000..4 * Caches::current().second).contains(&bytes(None)));
     assert!((1..=100_000).contains(&bytes(Some(100_000))));
 
     let program = &|push: Push<'_>| vec![(push(Reduce(ReductionOp::Sum, 0)), None)];
