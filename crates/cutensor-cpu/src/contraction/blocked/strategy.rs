@@ -170,7 +170,8 @@ impl Strategy {
         let units = problem.batch.len() * problem.columns.blocks() * row_blocks;
         let packs_for_dots = uses_dots && right == Right::Columns;
         let tiers = 1 + usize::from(needs_tiers(problem));
-        let sums_bytes = tiers * problem.rows.block_len() * problem.columns.block_len() * size;
+        let padded_rows = problem.rows.block_len().next_multiple_of(problem.kernels.lanes);
+        let sums_bytes = tiers * padded_rows * problem.columns.block_len() * size;
         Self {
             left,
             right,

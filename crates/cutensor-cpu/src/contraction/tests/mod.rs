@@ -187,7 +187,7 @@ fn the_small_path_takes_thin_matrices_and_leaves_large_batches() {
         let plan = Contraction::new(&work, &|| 1, None, Isa::current());
         plan.unwrap().why().contains("small matrices")
     };
-    let thin = |depth| einsum("nk,km->nm", [&[3, depth], &[depth, 500]], DType::F64);
+    let thin = |depth| einsum("nk,km->nm", [&[3, depth], &[depth, 380]], DType::F64);
     let batch = |len| einsum("bnk,bkm->bnm", [&[len, 128, 48], &[len, 48, 48]], DType::F32);
     assert!(is_small(thin(30)) && !is_small(thin(90)));
     assert!(is_small(batch(2)) && !is_small(batch(1000)));
