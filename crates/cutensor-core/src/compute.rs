@@ -1,6 +1,6 @@
 //! The precision in which an operation computes.
 
-use crate::DType;
+use crate::{DType, TypeClass};
 
 /// The least precision that an operation's arithmetic may have.
 ///
@@ -57,10 +57,12 @@ impl ComputeType {
 
     /// The compute type that loses none of `dtype`'s precision. Halves compute in `F32`.
     pub const fn for_dtype(dtype: DType) -> Self {
-        match dtype.real() {
-            DType::F16 | DType::BF16 | DType::F32 => Self::F32,
-            DType::F64 => Self::F64,
-            _ => Self::Integer,
+        match dtype.class() {
+            TypeClass::Bool | TypeClass::Unsigned | TypeClass::Signed => Self::Integer,
+            TypeClass::Float | TypeClass::Complex if dtype.real().size() > size_of::<f32>() => {
+                Self::F64
+            }
+            TypeClass::Float | TypeClass::Complex => Self::F32,
         }
     }
 }

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::invalid::Invalid;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The type of a tensor's elements. Types are ordered only so that they can be sorted.
 ///
@@ -54,6 +53,22 @@ pub enum DType {
 
 /// Another name for [`DType`].
 pub type DataType = DType;
+
+/// The class of a [`DType`]. Other crates must give a match on `DType` a catch-all arm, which a new
+/// type would fall into unnoticed; a match on this needs none.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum TypeClass {
+    /// `Bool`.
+    Bool,
+    /// An unsigned integer.
+    Unsigned,
+    /// A signed integer.
+    Signed,
+    /// A real floating-point type.
+    Float,
+    /// A pair of floats.
+    Complex,
+}
 
 impl DType {
     /// Every type.
@@ -107,19 +122,32 @@ impl DType {
         }
     }
 
+    /// The class of the type.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn class(self) -> TypeClass {
+        match self {
+            Self::Bool => TypeClass::Bool,
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => TypeClass::Unsigned,
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => TypeClass::Signed,
+            Self::F16 | Self::BF16 | Self::F32 | Self::F64 => TypeClass::Float,
+            Self::ComplexF32 | Self::ComplexF64 => TypeClass::Complex,
+        }
+    }
+
     /// Whether this is a signed or unsigned integer. `Bool` is neither.
     pub const fn is_integer(self) -> bool {
-        self.is_signed_integer() || matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
+        matches!(self.class(), TypeClass::Unsigned | TypeClass::Signed)
     }
 
     /// Whether this is a signed integer.
     pub const fn is_signed_integer(self) -> bool {
-        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+        matches!(self.class(), TypeClass::Signed)
     }
 
     /// Whether this is a real floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+        matches!(self.class(), TypeClass::Float)
     }
 
     /// Whether this is `F16` or `BF16`.
@@ -129,7 +157,7 @@ impl DType {
 
     /// Whether this is a complex type.
     pub const fn is_complex(self) -> bool {
-        matches!(self, Self::ComplexF32 | Self::ComplexF64)
+        matches!(self.class(), TypeClass::Complex)
     }
 
     /// The type of a complex number's parts; any other type is its own.
@@ -199,7 +227,8 @@ impl FromStr for DType {
         };
         Self::ALL.iter().copied().find(|dtype| dtype.name() == short).ok_or_else(|| {
             let known: Vec<_> = Self::ALL.iter().map(|dtype| dtype.name()).collect();
-            Invalid::TypeName { name: name.to_owned(), known: known.join(", ") }.into()
+            let message = format!("unknown type '{name}'; the types are {}", known.join(", "));
+            Error::new(ErrorKind::Invalid, message)
         })
     }
 }

@@ -1,9 +1,24 @@
-//! Agreement on the extent of each mode across the tensors of an operation.
+//! Broadcasting: the extent on which the tensors of an operation agree, for each mode or axis.
 
 use std::collections::BTreeMap;
 
 use crate::invalid::{Invalid, Role};
 use crate::{Mode, OperandDescriptor, Result};
+
+/// The extent that two broadcast to, if they are equal or one is 1.
+fn join(first: usize, second: usize) -> Option<usize> {
+    if first == 1 { Some(second) } else { (second == 1 || second == first).then_some(first) }
+}
+
+/// The extents that two tensors broadcast to by NumPy's rule, which aligns their last axes.
+pub fn broadcast(left: &[usize], right: &[usize]) -> Option<Vec<usize>> {
+    let (longer, shorter) = if left.len() < right.len() { (right, left) } else { (left, right) };
+    let mut extents = longer.to_vec();
+    for (extent, &other) in extents.iter_mut().rev().zip(shorter.iter().rev()) {
+        *extent = join(*extent, other)?;
+    }
+    Some(extents)
+}
 
 /// How messages spell a mode.
 pub(crate) type ModeNames<'a> = &'a dyn Fn(Mode) -> String;
@@ -45,7 +60,7 @@ impl Extents {
                 let known = extents.0.entry(mode).or_insert((extent, role));
                 if known.0 == 1 {
                     *known = (extent, role);
-                } else if extent != 1 && extent != known.0 {
+                } else if join(known.0, extent).is_none() {
                     let (first, first_role) = *known;
                     let mode = names(mode);
                     return Err(Invalid::Extents {

@@ -78,8 +78,6 @@ pub(crate) enum Invalid {
     Comparison { operator: &'static str },
     #[error("a block-sparse operation has no dense form to change; use `with_output_blocks`")]
     NotDense,
-    #[error("unknown type '{name}'; the types are {known}")]
-    TypeName { name: String, known: String },
 }
 
 impl From<Invalid> for Error {

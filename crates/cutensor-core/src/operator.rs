@@ -1,30 +1,33 @@
 //! Scalar operators, and the types for which each is defined.
 
-use crate::DType;
+use crate::{DType, TypeClass};
 
 // What a row of the tables below says of its operator: the types that have it, then its traits.
-const BOOL: u8 = 1;
-const INTEGER: u8 = 1 << 1;
-const FLOAT: u8 = 1 << 2;
-const COMPLEX: u8 = 1 << 3;
-const ORDERED: u8 = BOOL | INTEGER | FLOAT;
-const NUMBER: u8 = INTEGER | FLOAT | COMPLEX;
-const ANY: u8 = BOOL | NUMBER;
+const BOOL: u16 = 1;
+const INTEGER: u16 = 1 << 1;
+const FLOAT: u16 = 1 << 2;
+const COMPLEX: u16 = 1 << 3;
+const ORDERED: u16 = BOOL | INTEGER | FLOAT;
+const NUMBER: u16 = INTEGER | FLOAT | COMPLEX;
+const ANY: u16 = BOOL | NUMBER;
 /// On real numbers it costs about as much as an addition.
-const CHEAP: u8 = 1 << 4;
+const CHEAP: u16 = 1 << 4;
 /// The least change of an operand can change the result by a whole step.
-const JUMPS: u8 = 1 << 5;
+const JUMPS: u16 = 1 << 5;
 /// Of a complex number it gives a real one.
-const TO_REAL: u8 = 1 << 6;
-const TO_BOOL: u8 = 1 << 7;
-const COMPARES: u8 = CHEAP | JUMPS | TO_BOOL;
+const TO_REAL: u16 = 1 << 6;
+const TO_BOOL: u16 = 1 << 7;
+const COMPARES: u16 = CHEAP | JUMPS | TO_BOOL;
 
-const fn kind(dtype: DType) -> u8 {
-    match dtype {
-        DType::Bool => BOOL,
-        _ if dtype.is_integer() => INTEGER,
-        _ if dtype.is_float() => FLOAT,
-        _ => COMPLEX,
+/// cuTENSOR has the unary operator. The CUDA back end has its code, and tests that the two agree.
+const CUTENSOR: u16 = 1 << 8;
+
+const fn kind(dtype: DType) -> u16 {
+    match dtype.class() {
+        TypeClass::Bool => BOOL,
+        TypeClass::Unsigned | TypeClass::Signed => INTEGER,
+        TypeClass::Float => FLOAT,
+        TypeClass::Complex => COMPLEX,
     }
 }
 
@@ -50,7 +53,7 @@ macro_rules! operators {
                 self.has(JUMPS)
             }
 
-            const fn has(self, fact: u8) -> bool {
+            const fn has(self, fact: u16) -> bool {
                 match self {
                     $(Self::$variant => ($facts) & fact != 0,)*
                 }
@@ -91,61 +94,61 @@ operators! {
     /// ```
     UnaryOp {
         /// x.
-        Identity = "identity": ANY | CHEAP,
+        Identity = "identity": ANY | CHEAP | CUTENSOR,
         /// −x. Integers wrap.
-        Negate = "negative": NUMBER | CHEAP,
+        Negate = "negative": NUMBER | CHEAP | CUTENSOR,
         /// |x|. The most negative integer is its own.
-        Abs = "abs": ANY | CHEAP | TO_REAL,
+        Abs = "abs": ANY | CHEAP | TO_REAL | CUTENSOR,
         /// √x.
-        Sqrt = "sqrt": FLOAT | COMPLEX,
+        Sqrt = "sqrt": FLOAT | COMPLEX | CUTENSOR,
         /// eˣ.
-        Exp = "exp": FLOAT | COMPLEX,
+        Exp = "exp": FLOAT | COMPLEX | CUTENSOR,
         /// The natural logarithm.
-        Log = "log": FLOAT | COMPLEX,
+        Log = "log": FLOAT | COMPLEX | CUTENSOR,
         /// The sine.
-        Sin = "sin": FLOAT | COMPLEX,
+        Sin = "sin": FLOAT | COMPLEX | CUTENSOR,
         /// The cosine.
-        Cos = "cos": FLOAT | COMPLEX,
+        Cos = "cos": FLOAT | COMPLEX | CUTENSOR,
         /// The tangent.
-        Tan = "tan": FLOAT | COMPLEX,
+        Tan = "tan": FLOAT | COMPLEX | CUTENSOR,
         /// The hyperbolic sine.
-        Sinh = "sinh": FLOAT | COMPLEX,
+        Sinh = "sinh": FLOAT | COMPLEX | CUTENSOR,
         /// The hyperbolic cosine.
-        Cosh = "cosh": FLOAT | COMPLEX,
+        Cosh = "cosh": FLOAT | COMPLEX | CUTENSOR,
         /// The hyperbolic tangent.
-        Tanh = "tanh": FLOAT | COMPLEX,
+        Tanh = "tanh": FLOAT | COMPLEX | CUTENSOR,
         /// The inverse sine.
-        Asin = "arcsin": FLOAT | COMPLEX,
+        Asin = "arcsin": FLOAT | COMPLEX | CUTENSOR,
         /// The inverse cosine.
-        Acos = "arccos": FLOAT | COMPLEX,
+        Acos = "arccos": FLOAT | COMPLEX | CUTENSOR,
         /// The inverse tangent.
-        Atan = "arctan": FLOAT | COMPLEX,
+        Atan = "arctan": FLOAT | COMPLEX | CUTENSOR,
         /// The inverse hyperbolic sine.
-        Asinh = "arcsinh": FLOAT | COMPLEX,
+        Asinh = "arcsinh": FLOAT | COMPLEX | CUTENSOR,
         /// The inverse hyperbolic cosine.
-        Acosh = "arccosh": FLOAT | COMPLEX,
+        Acosh = "arccosh": FLOAT | COMPLEX | CUTENSOR,
         /// The inverse hyperbolic tangent.
-        Atanh = "arctanh": FLOAT | COMPLEX,
+        Atanh = "arctanh": FLOAT | COMPLEX | CUTENSOR,
         /// The least whole number not below x.
-        Ceil = "ceil": INTEGER | FLOAT | CHEAP | JUMPS,
+        Ceil = "ceil": INTEGER | FLOAT | CHEAP | JUMPS | CUTENSOR,
         /// The greatest whole number not above x.
-        Floor = "floor": INTEGER | FLOAT | CHEAP | JUMPS,
+        Floor = "floor": INTEGER | FLOAT | CHEAP | JUMPS | CUTENSOR,
         /// max(x, 0). NaN stays NaN.
-        Relu = "relu": INTEGER | FLOAT | CHEAP,
+        Relu = "relu": INTEGER | FLOAT | CHEAP | CUTENSOR,
         /// 1/x.
-        Reciprocal = "reciprocal": FLOAT | COMPLEX,
+        Reciprocal = "reciprocal": FLOAT | COMPLEX | CUTENSOR,
         /// The complex conjugate; x itself for other types.
-        Conjugate = "conj": ANY | CHEAP,
+        Conjugate = "conj": ANY | CHEAP | CUTENSOR,
         /// 1/(1 + e⁻ˣ).
-        Sigmoid = "sigmoid": FLOAT | COMPLEX,
+        Sigmoid = "sigmoid": FLOAT | COMPLEX | CUTENSOR,
         /// x·tanh(softplus(x)).
-        Mish = "mish": FLOAT,
+        Mish = "mish": FLOAT | CUTENSOR,
         /// x·sigmoid(x).
-        Swish = "swish": FLOAT,
+        Swish = "swish": FLOAT | CUTENSOR,
         /// log(1 + eˣ), with no overflow for large x.
-        SoftPlus = "softplus": FLOAT,
+        SoftPlus = "softplus": FLOAT | CUTENSOR,
         /// x/(1 + |x|).
-        SoftSign = "softsign": FLOAT,
+        SoftSign = "softsign": FLOAT | CUTENSOR,
         /// 1/√x.
         Rsqrt = "rsqrt": FLOAT | COMPLEX,
         /// eˣ − 1, accurate near zero.
@@ -276,6 +279,12 @@ operators! {
 }
 
 impl UnaryOp {
+    /// Whether cuTENSOR can apply it to a real operand.
+    #[doc(hidden)]
+    pub const fn is_in_cutensor(self) -> bool {
+        self.has(CUTENSOR)
+    }
+
     /// The type of the result for an operand of `dtype`.
     #[doc(hidden)]
     pub const fn result_type(self, dtype: DType) -> DType {

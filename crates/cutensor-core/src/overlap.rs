@@ -1,4 +1,6 @@
 //! Whether two strided tensors share memory.
+//!
+//! That is whether a bounded linear Diophantine equation has a solution, as NumPy's `mem_overlap.c` poses it.
 
 use crate::TensorDescriptor;
 
@@ -29,8 +31,8 @@ pub fn may_overlap(
     }
     // Walk up from the first's lowest byte and down from the second's highest. They meet if some
     // multiples of the strides add up to the distance between those bytes.
-    let mut terms = [Term::default(); MAX_TERMS];
-    terms[0] = Term { step: 1, most: (size(first) + size(second) - 2) as u128 };
+    let mut terms = [BoundedStep::default(); MAX_TERMS];
+    terms[0] = BoundedStep { step: 1, most: (size(first) + size(second) - 2) as u128 };
     let mut count = 1;
     for tensor in [first, second] {
         for (extent, stride) in tensor.axes().filter(|&(extent, stride)| extent > 1 && stride != 0)
@@ -38,7 +40,7 @@ pub fn may_overlap(
             let step = stride.unsigned_abs() as u128 * size(tensor) as u128;
             let index = terms[..count].iter().position(|term| term.step == step).unwrap_or(count);
             count = count.max(index + 1);
-            terms[index] = Term { step, most: terms[index].most + extent as u128 - 1 };
+            terms[index] = BoundedStep { step, most: terms[index].most + extent as u128 - 1 };
         }
     }
     terms[..count].sort_unstable_by_key(|term| std::cmp::Reverse(term.step));
@@ -88,18 +90,19 @@ pub(crate) fn regions(parts: &[(&TensorDescriptor, i128)]) -> Vec<usize> {
     numbers
 }
 
-/// A distance that can be covered from zero to `most` times.
+/// One term of the equation: `step` bytes, taken from zero to `most` times.
 #[derive(Clone, Copy, Default)]
-struct Term {
+struct BoundedStep {
     step: u128,
     most: u128,
 }
 
 /// Whether `terms`, coarsest first, can add up to `distance`, or the budget ends before that is known.
 ///
-/// The terms before any cut move in multiples of their common divisor, which leaves few shares of the
-/// distance that the rest could cover. For slices of one array, a cut between two axes leaves one or two.
-fn can_reach(terms: &[Term], distance: u128, budget: &mut usize) -> bool {
+/// It divides the terms in two. The coarse ones add up to a multiple of their greatest common divisor, and
+/// only a few multiples leave a remainder that the fine ones can reach. For slices of one array, a
+/// division between two axes leaves one or two.
+fn can_reach(terms: &[BoundedStep], distance: u128, budget: &mut usize) -> bool {
     let whole_reach: u128 = terms.iter().map(|term| term.step * term.most).sum();
     let (mut divisor, mut coarse_reach) = (0, 0);
     let cuts = (1..).zip(terms).map(|(cut, term)| {

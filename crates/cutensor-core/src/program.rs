@@ -1,9 +1,9 @@
 //! The scalar program: what is computed at each point of an iteration space.
 //!
-//! A program is typed and in single-assignment form. Half-precision values are only loaded, cast,
-//! stored and stripped of their sign; arithmetic on them is written as a cast to `F32`.
+//! A program is typed and in static single assignment (SSA) form. Half-precision values are only
+//! loaded, cast, stored and stripped of their sign; arithmetic on them is written as a cast to `F32`.
 
-use crate::{BinaryOp, DType, Error, ErrorKind, ReductionOp, Result, UnaryOp};
+use crate::{BinaryOp, DType, Error, ErrorKind, ReductionOp, Result, Scalar, TypeClass, UnaryOp};
 
 /// The result of the instruction at this position.
 pub type Value = usize;
@@ -97,6 +97,15 @@ impl Instruction {
             _ => None,
         }
     }
+}
+
+/// Where a factor such as α or β comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Coefficient {
+    /// The scalar at this position among those that are passed to each run.
+    Argument(usize),
+    /// A fixed number.
+    Constant(Scalar),
 }
 
 /// A write of one value to one output, of the same type.
@@ -266,6 +275,61 @@ impl ProgramBuilder {
         Ok(self.0.types.len() - 1)
     }
 
+    /// Appends `value` as a constant of `dtype`.
+    pub fn constant(&mut self, value: impl Into<Scalar>, dtype: DType) -> Result<Value> {
+        self.push(Instruction::Constant(dtype, value.into().to_bits(dtype)))
+    }
+
+    /// Appends `operator` on two values.
+    pub fn binary(&mut self, operator: BinaryOp, left: Value, right: Value) -> Result<Value> {
+        self.push(Instruction::Binary(operator, left, right))
+    }
+
+    /// Appends the product of one or more `factors`, each converted to `dtype`, from left to right.
+    pub fn product(&mut self, factors: &[Value], dtype: DType) -> Result<Value> {
+        let first = self.push(Instruction::Cast(dtype, factors[0]))?;
+        factors[1..].iter().try_fold(first, |product, &factor| {
+            let factor = self.push(Instruction::Cast(dtype, factor))?;
+            self.binary(BinaryOp::Mul, product, factor)
+        })
+    }
+
+    /// Appends GEMM's epilogue, α·`sum` + β·C, where `addend` is β and C. As in BLAS, a β of zero
+    /// ignores C even if that is NaN.
+    pub fn epilogue(
+        &mut self,
+        alpha: Coefficient,
+        sum: Value,
+        addend: Option<(Coefficient, Value)>,
+    ) -> Result<Value> {
+        let (dtype, scaled) = (self.dtype(sum), self.scale(alpha, sum)?);
+        let (beta, c) = match addend {
+            None => return Ok(scaled),
+            Some((Coefficient::Constant(beta), _)) if beta.to_integer() == Some(0) => {
+                return Ok(scaled);
+            }
+            Some((beta, c)) => (beta, self.push(Instruction::Cast(dtype, c))?),
+        };
+        let c = self.scale(beta, c)?;
+        let total = self.binary(BinaryOp::Add, scaled, c)?;
+        let Coefficient::Argument(beta) = beta else { return Ok(total) };
+        // An unread C is zero, but its operator may make that infinite, and zero times infinity is NaN.
+        let (beta, zero) = (self.push(Instruction::Scalar(beta))?, self.constant(0, dtype)?);
+        let ignores_addend = self.binary(BinaryOp::Equal, beta, zero)?;
+        self.push(Instruction::Select(ignores_addend, scaled, total))
+    }
+
+    fn scale(&mut self, factor: Coefficient, value: Value) -> Result<Value> {
+        match factor {
+            Coefficient::Argument(scalar) => self.push(Instruction::Scale { scalar, value }),
+            Coefficient::Constant(factor) if factor.to_integer() == Some(1) => Ok(value),
+            Coefficient::Constant(factor) => {
+                let factor = self.constant(factor, self.dtype(value))?;
+                self.binary(BinaryOp::Mul, factor, value)
+            }
+        }
+    }
+
     /// The least that `counter` is where `value` is greatest along its row, or NaN.
     pub fn argmax(&mut self, value: Value, counter: usize) -> Result<Value> {
         let greatest = self.push(Instruction::Reduce(ReductionOp::Max, value))?;
@@ -279,7 +343,7 @@ impl ProgramBuilder {
         self.push(Instruction::Reduce(ReductionOp::Min, candidate))
     }
 
-    /// Ends the program with `stores`, and drops the instructions that they do not need.
+    /// Ends the program with `stores`, and eliminates the dead code: what they do not need.
     pub fn finish(self, stores: Vec<Store>) -> Result<Program> {
         let Program { inputs, scalars, instructions, types, .. } = self.0;
         let mut is_live = vec![false; instructions.len()];
@@ -362,7 +426,7 @@ impl ProgramBuilder {
 
 /// Whether `operator` leaves every value of `dtype` unchanged.
 pub fn returns_operand(operator: UnaryOp, dtype: DType) -> bool {
-    let is_unsigned = dtype == DType::Bool || dtype.is_integer() && !dtype.is_signed_integer();
+    let is_unsigned = matches!(dtype.class(), TypeClass::Bool | TypeClass::Unsigned);
     match operator {
         UnaryOp::Identity => true,
         UnaryOp::Conjugate | UnaryOp::Real => !dtype.is_complex(),

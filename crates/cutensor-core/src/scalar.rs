@@ -5,8 +5,8 @@ use std::fmt;
 use half::{bf16, f16};
 use num_complex::Complex;
 
-use crate::DType;
-use crate::element::{integer_to_odd, round_to_odd};
+use crate::rounding::{integer_to_odd, round_to_odd};
+use crate::{DType, TypeClass};
 
 /// One number of any element type: a factor such as α, or an input passed by value.
 ///
@@ -22,33 +22,33 @@ use crate::element::{integer_to_odd, round_to_odd};
 /// assert_eq!(Scalar::from([0.5f32, -2.]).to_complex().im, -2.);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Scalar(Number);
+pub struct Scalar(Repr);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Number {
+enum Repr {
     Integer(i128),
     Float(Complex<f64>),
 }
 
 impl Scalar {
     /// Zero.
-    pub const ZERO: Self = Self(Number::Integer(0));
+    pub const ZERO: Self = Self(Repr::Integer(0));
     /// One.
-    pub const ONE: Self = Self(Number::Integer(1));
+    pub const ONE: Self = Self(Repr::Integer(1));
 
     /// The nearest double-precision complex number.
     pub fn to_complex(self) -> Complex<f64> {
         match self.0 {
-            Number::Integer(integer) => Complex::new(integer as f64, 0.0),
-            Number::Float(complex) => complex,
+            Repr::Integer(integer) => Complex::new(integer as f64, 0.0),
+            Repr::Float(complex) => complex,
         }
     }
 
     /// The value, if it is a whole real number that `i128` holds.
     pub fn to_integer(self) -> Option<i128> {
         match self.0 {
-            Number::Integer(integer) => Some(integer),
-            Number::Float(Complex { re, im }) => {
+            Repr::Integer(integer) => Some(integer),
+            Repr::Float(Complex { re, im }) => {
                 let is_in_range = (i128::MIN as f64..i128::MAX as f64).contains(&re);
                 (im == 0.0 && re.fract() == 0.0 && is_in_range).then_some(re as i128)
             }
@@ -69,12 +69,15 @@ impl Scalar {
     /// Whether `dtype` holds the value, rounding aside. Rounding may give an infinity.
     #[doc(hidden)]
     pub fn converts_to(self, dtype: DType) -> bool {
-        if dtype.is_complex() || dtype.is_float() {
-            return dtype.is_complex() || self.to_complex().im == 0.0;
-        }
-        let bits = if dtype == DType::Bool { 1 } else { 8 * dtype.size() };
-        let lowest = if dtype.is_signed_integer() { -1 << (bits - 1) } else { 0 };
-        self.to_integer().is_some_and(|integer| (lowest..lowest + (1 << bits)).contains(&integer))
+        let bits = 8 * dtype.size();
+        let range = match dtype.class() {
+            TypeClass::Complex => return true,
+            TypeClass::Float => return self.to_complex().im == 0.0,
+            TypeClass::Bool => 0..2,
+            TypeClass::Unsigned => 0..1 << bits,
+            TypeClass::Signed => -1 << (bits - 1)..1 << (bits - 1),
+        };
+        self.to_integer().is_some_and(|integer| range.contains(&integer))
     }
 
     /// Whether arithmetic in `dtype` can multiply by it. Integers wrap, so a factor of −1 means as much to
@@ -83,9 +86,7 @@ impl Scalar {
     pub fn is_factor_of(self, dtype: DType) -> bool {
         let wraps = |integer: i128| integer.unsigned_abs() >> (8 * dtype.size()) == 0;
         self.fits(dtype)
-            || dtype.is_integer()
-                && !dtype.is_signed_integer()
-                && self.to_integer().is_some_and(wraps)
+            || dtype.class() == TypeClass::Unsigned && self.to_integer().is_some_and(wraps)
     }
 
     /// The product of two [factors](Self::is_factor_of) of `dtype`.
@@ -96,10 +97,10 @@ impl Scalar {
             (Some(1), _) => other.0,
             (_, Some(1)) => self.0,
             (Some(x), Some(y)) if !(dtype.is_float() || dtype.is_complex()) => {
-                Number::Integer(x.wrapping_mul(y))
+                Repr::Integer(x.wrapping_mul(y))
             }
-            _ if x.im == 0.0 && y.im == 0.0 => Number::Float((x.re * y.re).into()),
-            _ => Number::Float(x * y),
+            _ if x.im == 0.0 && y.im == 0.0 => Repr::Float((x.re * y.re).into()),
+            _ => Repr::Float(x * y),
         })
     }
 
@@ -107,32 +108,59 @@ impl Scalar {
     /// Integers wrap. What else does not [convert](Self::converts_to) gives an unspecified value.
     #[doc(hidden)]
     pub fn to_bits(self, dtype: DType) -> u128 {
+        use DType::*;
         let Complex { re, im } = match self.0 {
-            Number::Integer(integer) if dtype.real() != DType::F64 => {
+            Repr::Integer(integer) if dtype.real() != F64 => {
                 integer_to_odd(integer, f64::MANTISSA_DIGITS).into()
             }
             _ => self.to_complex(),
         };
         let single = |part: f64| u128::from((part as f32).to_bits());
         match dtype {
-            DType::Bool => u128::from(re != 0.0),
-            DType::F16 => f16::from_f32(round_to_odd(re)).to_bits().into(),
-            DType::BF16 => bf16::from_f32(round_to_odd(re)).to_bits().into(),
-            DType::F32 => single(re),
-            DType::F64 => re.to_bits().into(),
-            DType::ComplexF32 => single(re) | single(im) << 32,
-            DType::ComplexF64 => u128::from(re.to_bits()) | u128::from(im.to_bits()) << 64,
-            _ => self.to_integer().unwrap_or(0) as u128 & ((1 << (8 * dtype.size())) - 1),
+            Bool => u128::from(re != 0.0),
+            F16 => f16::from_f32(round_to_odd(re)).to_bits().into(),
+            BF16 => bf16::from_f32(round_to_odd(re)).to_bits().into(),
+            F32 => single(re),
+            F64 => re.to_bits().into(),
+            ComplexF32 => single(re) | single(im) << 32,
+            ComplexF64 => u128::from(re.to_bits()) | u128::from(im.to_bits()) << 64,
+            U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64 => {
+                self.to_integer().unwrap_or(0) as u128 & ((1 << (8 * dtype.size())) - 1)
+            }
         }
+    }
+
+    /// The value that [`to_bits`](Self::to_bits) laid out as `bits`.
+    #[doc(hidden)]
+    pub fn from_bits(bits: u128, dtype: DType) -> Self {
+        use DType::*;
+        let (low, unused) = (bits as u64, 64 - 8 * dtype.size().min(8));
+        match dtype {
+            Bool => (low != 0).into(),
+            U8 | U16 | U32 | U64 => low.into(),
+            I8 | I16 | I32 | I64 => ((low << unused) as i64 >> unused).into(),
+            F16 => f16::from_bits(low as u16).into(),
+            BF16 => bf16::from_bits(low as u16).into(),
+            F32 => f32::from_bits(low as u32).into(),
+            F64 => f64::from_bits(low).into(),
+            ComplexF32 => [low, low >> 32].map(|part| f32::from_bits(part as u32)).into(),
+            ComplexF64 => [bits, bits >> 64].map(|part| f64::from_bits(part as u64)).into(),
+        }
+    }
+
+    /// What caches compare. Unlike `==`, it tells −0 from 0 and makes NaN equal to itself.
+    #[doc(hidden)]
+    pub fn key(self) -> (u128, Option<i128>) {
+        (self.to_bits(DType::ComplexF64), self.to_integer())
     }
 }
 
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Number::Integer(integer) => integer.fmt(f),
-            Number::Float(complex) if complex.im == 0.0 => complex.re.fmt(f),
-            Number::Float(complex) => complex.fmt(f),
+            Repr::Integer(integer) => integer.fmt(f),
+            Repr::Float(complex) if complex.im == 0.0 => complex.re.fmt(f),
+            Repr::Float(complex) => complex.fmt(f),
         }
     }
 }
@@ -147,10 +175,10 @@ macro_rules! conversions {
     )*};
 }
 
-conversions!(bool, u8, u16, u32, u64, i8, i16, i32, i64 => |value| Number::Integer(value.into()));
-conversions!(f64 => |value| Number::Float(value.into()));
-conversions!(f16, bf16, f32 => |value| Number::Float(f64::from(value).into()));
-conversions!(Complex<f32> => |value| Number::Float(Complex::new(value.re.into(), value.im.into())));
-conversions!(Complex<f64> => |value| Number::Float(value));
-conversions!([f32; 2] => |value| Number::Float(Complex::new(value[0].into(), value[1].into())));
-conversions!([f64; 2] => |value| Number::Float(Complex::new(value[0], value[1])));
+conversions!(bool, u8, u16, u32, u64, i8, i16, i32, i64 => |value| Repr::Integer(value.into()));
+conversions!(f64 => |value| Repr::Float(value.into()));
+conversions!(f16, bf16, f32 => |value| Repr::Float(f64::from(value).into()));
+conversions!(Complex<f32> => |value| Repr::Float(Complex::new(value.re.into(), value.im.into())));
+conversions!(Complex<f64> => |value| Repr::Float(value));
+conversions!([f32; 2] => |value| Repr::Float(Complex::new(value[0].into(), value[1].into())));
+conversions!([f64; 2] => |value| Repr::Float(Complex::new(value[0], value[1])));

@@ -219,6 +219,15 @@ impl TensorDescriptor {
         self.span().len() == self.element_count() && self.has_distinct_elements()
     }
 
+    /// Refuses an output in which two indices may be one element.
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.has_distinct_elements() {
+            return Ok(());
+        }
+        let (extents, strides) = (self.extents().into(), self.strides().into());
+        Err(Invalid::OutputOverlap { extents, strides }.into())
+    }
+
     /// Whether each stride, in order of magnitude, exceeds the span of the smaller ones.
     #[doc(hidden)]
     pub fn has_distinct_elements(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use cutensor::cudarc_0_19::cudarc::driver::{DriverError, result, sys};
 use cutensor::{DType, TensorDescriptor, cudarc_0_19};
+use cutensor_core::TypeClass;
 use cutensor_fused::Typing;
 use dlpark::DlpackFlags;
 use dlpark::ffi::{DLDataType, DLDataTypeCode, DLDeviceType};
@@ -67,13 +68,13 @@ pub fn borrow<'py>(object: &Bound<'py, PyAny>, role: Role) -> PyResult<Array<'py
 }
 
 pub fn data_type(dtype: DType) -> DLDataType {
-    let code = match dtype {
-        DType::Bool => DLDataTypeCode::BOOL,
-        DType::BF16 => DLDataTypeCode::BFLOAT,
-        _ if dtype.is_complex() => DLDataTypeCode::COMPLEX,
-        _ if dtype.is_float() => DLDataTypeCode::FLOAT,
-        _ if dtype.is_signed_integer() => DLDataTypeCode::INT,
-        _ => DLDataTypeCode::UINT,
+    let code = match dtype.class() {
+        TypeClass::Bool => DLDataTypeCode::BOOL,
+        TypeClass::Unsigned => DLDataTypeCode::UINT,
+        TypeClass::Signed => DLDataTypeCode::INT,
+        TypeClass::Float if dtype == DType::BF16 => DLDataTypeCode::BFLOAT,
+        TypeClass::Float => DLDataTypeCode::FLOAT,
+        TypeClass::Complex => DLDataTypeCode::COMPLEX,
     };
     DLDataType { code, bits: 8 * dtype.size() as u8, lanes: 1 }
 }

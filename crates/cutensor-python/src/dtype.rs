@@ -1,6 +1,7 @@
 //! Element types as NumPy names them, and its rules for casts.
 
 use cutensor::{Complex, DType, Scalar};
+use cutensor_core::TypeClass;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyFloat, PyString};
@@ -9,25 +10,25 @@ use crate::array::Role;
 use crate::error::type_name;
 
 pub fn name(dtype: DType) -> String {
-    let family = match dtype {
-        DType::Bool => return "bool".into(),
-        DType::BF16 => "bfloat",
-        _ if dtype.is_complex() => "complex",
-        _ if dtype.is_float() => "float",
-        _ if dtype.is_signed_integer() => "int",
-        _ => "uint",
+    let family = match dtype.class() {
+        TypeClass::Bool => return "bool".into(),
+        TypeClass::Unsigned => "uint",
+        TypeClass::Signed => "int",
+        TypeClass::Float if dtype == DType::BF16 => "bfloat",
+        TypeClass::Float => "float",
+        TypeClass::Complex => "complex",
     };
     format!("{family}{}", 8 * dtype.size())
 }
 
 /// NumPy's letter for the class of a type. A `same_kind` cast goes to no earlier one of "buifc".
 fn kind(dtype: DType) -> u8 {
-    match dtype {
-        DType::Bool => b'b',
-        _ if dtype.is_complex() => b'c',
-        _ if dtype.is_float() => b'f',
-        _ if dtype.is_signed_integer() => b'i',
-        _ => b'u',
+    match dtype.class() {
+        TypeClass::Bool => b'b',
+        TypeClass::Unsigned => b'u',
+        TypeClass::Signed => b'i',
+        TypeClass::Float => b'f',
+        TypeClass::Complex => b'c',
     }
 }
 

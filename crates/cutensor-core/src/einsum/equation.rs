@@ -30,16 +30,16 @@ const MARKS_OF_A_GENERATOR: [char; 2] = ['×', '\u{167f}'];
 
 /// The labels of one tensor.
 #[derive(Default)]
-pub(super) struct Term {
+pub(super) struct Subscripts {
     pub(super) labels: Vec<char>,
     /// How many labels come before the ellipsis, if there is one.
     pub(super) ellipsis: Option<usize>,
 }
 
 pub(super) struct Equation {
-    pub(super) inputs: Vec<Term>,
+    pub(super) inputs: Vec<Subscripts>,
     /// Absent if the equation has no arrow.
-    pub(super) output: Option<Term>,
+    pub(super) output: Option<Subscripts>,
 }
 
 impl Equation {
@@ -54,7 +54,7 @@ impl Equation {
             it.is_alphabetic() || it >= FIRST_GENERATED && (is_generated || hint(it).is_none())
         };
         let mut inputs = Vec::new();
-        let mut term = Term::default();
+        let mut term = Subscripts::default();
         let mut in_output = false;
         let mut rest = characters.as_slice();
         loop {

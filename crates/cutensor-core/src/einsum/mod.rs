@@ -4,7 +4,7 @@ mod equation;
 
 use std::collections::BTreeMap;
 
-use equation::{Equation, Mistake, Term};
+use equation::{Equation, Mistake, Subscripts};
 
 use crate::extents::Extents;
 use crate::{
@@ -44,12 +44,7 @@ impl OperationDescriptor {
             DType::promote_all(inputs.iter().map(TensorDescriptor::dtype)).unwrap_or(DType::F32);
         let output = TensorDescriptor::contiguous(&output_extents, dtype)?;
         let compute = ComputeType::for_dtype(dtype);
-        match operands.as_slice() {
-            [only] if only.modes().iter().all(|mode| output_modes.contains(mode)) => {
-                Self::permutation(only.clone(), output, &output_modes, compute)
-            }
-            _ => Self::sum_product(operands, None, output, &output_modes, compute),
-        }
+        Self::sum_product_or_permutation(operands, None, output, &output_modes, compute)
     }
 
     /// As [`einsum`](Self::einsum), for block-sparse tensors and [dense](BlockSparseDescriptor::dense)
@@ -112,7 +107,7 @@ impl From<Mistake> for Error {
 }
 
 /// How many of `extents` the ellipsis stands for.
-fn unlabelled_axes(index: usize, term: &Term, extents: &[usize]) -> Result<usize, Mistake> {
+fn unlabelled_axes(index: usize, term: &Subscripts, extents: &[usize]) -> Result<usize, Mistake> {
     let labels = term.labels.len();
     let mistake = |amount| Mistake::LabelCount { amount, index, labels, extents: extents.into() };
     match extents.len().checked_sub(labels) {
@@ -124,7 +119,7 @@ fn unlabelled_axes(index: usize, term: &Term, extents: &[usize]) -> Result<usize
 
 /// A label's mode is its code point. The ellipsis counts down from −1 at its last axis, which
 /// aligns axes as broadcasting does.
-fn modes(term: &Term, ellipsis_rank: usize) -> Vec<Mode> {
+fn modes(term: &Subscripts, ellipsis_rank: usize) -> Vec<Mode> {
     let mut modes: Vec<Mode> = term.labels.iter().map(|&label| label as Mode).collect();
     if let Some(position) = term.ellipsis {
         modes.splice(position..position, -(ellipsis_rank as Mode)..0);
@@ -140,14 +135,14 @@ fn label_name(mode: Mode) -> String {
 }
 
 /// The written output, checked; or the ellipsis and then the labels used once, sorted.
-fn output_term(equation: Equation) -> Result<Term, Mistake> {
+fn output_term(equation: Equation) -> Result<Subscripts, Mistake> {
     let mut uses = BTreeMap::<char, usize>::new();
     for &label in equation.inputs.iter().flat_map(|term| &term.labels) {
         *uses.entry(label).or_default() += 1;
     }
     let Some(output) = equation.output else {
         uses.retain(|_, count| *count == 1);
-        return Ok(Term { labels: uses.into_keys().collect(), ellipsis: Some(0) });
+        return Ok(Subscripts { labels: uses.into_keys().collect(), ellipsis: Some(0) });
     };
     for (position, &label) in output.labels.iter().enumerate() {
         if uses.remove(&label).is_none() {

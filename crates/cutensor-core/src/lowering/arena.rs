@@ -1,4 +1,4 @@
-//! Places a candidate's temporaries in one block of memory.
+//! Static memory planning: places a candidate's temporaries in one block of memory, by their liveness.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
@@ -7,9 +7,15 @@ use super::{Buffer, Phase, Step};
 use crate::launch::WORKSPACE_ALIGNMENT;
 
 /// With more temporaries than this alive at a time, on average, comparing them all takes too long.
-const MAX_MEAN_RIVALS: usize = 64;
+const MAX_MEAN_CONFLICTS: usize = 64;
 /// How many orders are tried before the best so far is taken.
 const MAX_ATTEMPTS: usize = 32;
+
+/// A layout is good enough if it exceeds the peak of live bytes by no more than the peak over this.
+const SLACK_DIVISOR: u128 = 8;
+/// A temporary that lies too high gains half its priority, and the peak over this, so that even the
+/// smallest soon moves up the order.
+const BOOST_DIVISOR: u128 = 32;
 
 /// The addresses of temporaries. Those that are never alive together share memory.
 #[derive(Clone, Debug)]
@@ -31,21 +37,21 @@ struct Temporary {
 impl Arena {
     /// Lays out the temporaries of `steps`. Sizes saturate, so a huge one is refused later as such.
     pub fn new(steps: &[Step]) -> Self {
-        let temporaries = lifetimes(steps);
-        let (mut alive, mut live_bytes) = (Alive::default(), 0);
-        let (mut peak_live_bytes, mut rival_count) = (0, 0);
+        let temporaries = live_ranges(steps);
+        let (mut alive, mut live_bytes) = (LiveSet::default(), 0);
+        let (mut peak_live_bytes, mut conflict_count) = (0, 0);
         for (index, temporary) in temporaries.iter().enumerate() {
             while let Some(ended) = alive.pop_before(temporary) {
                 live_bytes -= temporaries[ended].bytes as u128;
             }
-            rival_count += alive.0.len();
+            conflict_count += alive.0.len();
             alive.push(index, temporary);
             live_bytes += temporary.bytes as u128;
             peak_live_bytes = peak_live_bytes.max(live_bytes);
         }
-        let starts = match rival_count <= MAX_MEAN_RIVALS * temporaries.len() {
-            true => largest_first(&temporaries, peak_live_bytes),
-            false => in_order(&temporaries),
+        let starts = match conflict_count <= MAX_MEAN_CONFLICTS * temporaries.len() {
+            true => greedy_by_size(&temporaries, peak_live_bytes),
+            false => best_fit(&temporaries),
         };
         let saturate = |bytes: u128| usize::try_from(bytes).unwrap_or(usize::MAX);
         let placed = || temporaries.iter().zip(&starts);
@@ -76,9 +82,9 @@ impl Arena {
 
 /// The positions of the live temporaries, the first to end on top.
 #[derive(Default)]
-struct Alive(BinaryHeap<(Reverse<usize>, usize)>);
+struct LiveSet(BinaryHeap<(Reverse<usize>, usize)>);
 
-impl Alive {
+impl LiveSet {
     fn push(&mut self, index: usize, temporary: &Temporary) {
         self.0.push((Reverse(temporary.last_step), index));
     }
@@ -90,27 +96,28 @@ impl Alive {
     }
 }
 
-/// Puts each in the lowest gap, so that small ones fill what the large ones leave. Those that end up
-/// far above the `peak` of live bytes get an earlier turn in the next attempt.
-fn largest_first(temporaries: &[Temporary], peak: u128) -> Vec<u128> {
-    let mut rivals = vec![Vec::new(); temporaries.len()];
+/// Greedy by size (Pisarchyk and Lee, "Efficient memory management for deep neural net inference", 2020),
+/// here with first fit: small temporaries fill the gaps that large ones leave. Those that end up far
+/// above the `peak` of live bytes are placed earlier in the next attempt.
+fn greedy_by_size(temporaries: &[Temporary], peak: u128) -> Vec<u128> {
+    let mut conflicts = vec![Vec::new(); temporaries.len()];
     let mut alive: Vec<usize> = Vec::new();
     for (index, temporary) in temporaries.iter().enumerate() {
         alive.retain(|&other| temporaries[other].last_step >= temporary.first_step);
-        alive.iter().for_each(|&other| rivals[other].push(index));
-        rivals[index].extend(&alive);
+        alive.iter().for_each(|&other| conflicts[other].push(index));
+        conflicts[index].extend(&alive);
         alive.push(index);
     }
     let sizes: Vec<_> = temporaries.iter().map(|temporary| temporary.bytes as u128).collect();
-    let (goal, mut priorities) = (peak + peak / 8, sizes.clone());
+    let (goal, mut priorities) = (peak + peak / SLACK_DIVISOR, sizes.clone());
     let mut best = (u128::MAX, Vec::new());
     for _ in 0..MAX_ATTEMPTS {
-        let starts = lowest_gaps(&sizes, &rivals, &priorities);
+        let starts = first_fit(&sizes, &conflicts, &priorities);
         let mut height = 0;
         for ((start, size), priority) in starts.iter().zip(&sizes).zip(&mut priorities) {
             height = height.max(start + size);
             if start + size > goal {
-                *priority += *priority / 2 + peak / 32;
+                *priority += *priority / 2 + peak / BOOST_DIVISOR;
             }
         }
         if height < best.0 {
@@ -123,14 +130,17 @@ fn largest_first(temporaries: &[Temporary], peak: u128) -> Vec<u128> {
     best.1
 }
 
-fn lowest_gaps(sizes: &[u128], rivals: &[Vec<usize>], priorities: &[u128]) -> Vec<u128> {
+fn first_fit(sizes: &[u128], conflicts: &[Vec<usize>], priorities: &[u128]) -> Vec<u128> {
     let mut order: Vec<usize> = (0..sizes.len()).collect();
     order.sort_by_key(|&index| Reverse(priorities[index]));
     let (mut starts, mut taken) = (vec![None; sizes.len()], Vec::new());
     for index in order {
         taken.clear();
-        taken
-            .extend(rivals[index].iter().filter_map(|&rival| Some((starts[rival]?, sizes[rival]))));
+        taken.extend(
+            conflicts[index]
+                .iter()
+                .filter_map(|&conflict| Some((starts[conflict]?, sizes[conflict]))),
+        );
         taken.sort_unstable();
         let mut start = 0;
         for &(taken_start, taken_size) in &taken {
@@ -144,11 +154,11 @@ fn lowest_gaps(sizes: &[u128], rivals: &[Vec<usize>], priorities: &[u128]) -> Ve
     starts.into_iter().flatten().collect()
 }
 
-/// Puts each in the tightest gap at the time that it starts, as a memory allocator would.
-fn in_order(temporaries: &[Temporary]) -> Vec<u128> {
+/// Best fit, in order of first use, as a memory allocator would place them.
+fn best_fit(temporaries: &[Temporary]) -> Vec<u128> {
     let mut gaps = Gaps::default();
     gaps.insert(0, u128::MAX);
-    let (mut alive, mut starts) = (Alive::default(), Vec::with_capacity(temporaries.len()));
+    let (mut alive, mut starts) = (LiveSet::default(), Vec::with_capacity(temporaries.len()));
     for (index, temporary) in temporaries.iter().enumerate() {
         while let Some(ended) = alive.pop_before(temporary) {
             gaps.free(starts[ended], temporaries[ended].bytes as u128);
@@ -204,14 +214,14 @@ impl Gaps {
     }
 }
 
-/// The temporaries of `steps`, in order of first use. One that carries a value into a slice, from
-/// before the loop or from an earlier slice, is alive for the whole loop.
-fn lifetimes(steps: &[Step]) -> Vec<Temporary> {
+/// Liveness analysis: the temporaries of `steps`, in order of first use. One that carries a value into a
+/// slice, from before the loop or from an earlier slice, is alive for the whole loop.
+fn live_ranges(steps: &[Step]) -> Vec<Temporary> {
     let mut temporaries: Vec<Temporary> = Vec::new();
     let mut positions = HashMap::new();
-    let loop_start = steps.iter().take_while(|step| step.occasion.phase == Phase::Once).count();
+    let loop_start = steps.iter().take_while(|step| step.condition.phase == Phase::Once).count();
     for (time, step) in steps.iter().enumerate() {
-        let phase = step.occasion.phase;
+        let phase = step.condition.phase;
         for slot in step.inputs.iter().chain(&step.outputs) {
             let Buffer::Temporary(number) = slot.buffer() else { continue };
             let position = *positions.entry(number).or_insert_with(|| {

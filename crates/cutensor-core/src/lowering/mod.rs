@@ -10,11 +10,12 @@ use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 pub use arena::Arena;
-pub use slicing::{Cut, Occasion, Phase, SliceSummary, Slicing, Turn};
+pub use slicing::{Cut, Phase, RunCondition, SliceSummary, Slicing, Turn};
 pub use slot::{Buffer, Motion, Slot};
 
 use crate::nest::{NestOperand, NestSpec};
-use crate::program::{Instruction, ProgramBuilder, Store};
+pub use crate::program::Coefficient;
+use crate::program::{ProgramBuilder, Store};
 use crate::work::Work;
 use crate::{DType, Engine, Mode, PlanOptions, Result, Scalar, TensorDescriptor};
 
@@ -54,15 +55,6 @@ impl Signature {
     }
 }
 
-/// Where a step's launch scalar comes from.
-#[derive(Clone, Copy, Debug)]
-pub enum Coefficient {
-    /// This scalar of the execution.
-    Argument(usize),
-    /// A fixed number.
-    Constant(Scalar),
-}
-
 /// Work bound to memory.
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -75,7 +67,7 @@ pub struct Step {
     /// Each launch scalar of the work.
     pub scalars: Vec<Coefficient>,
     /// When the step runs: once, unless its candidate is sliced.
-    pub occasion: Occasion,
+    pub condition: RunCondition,
     /// For a step that only moves data to suit another step's engine, what it does.
     pub copy: Option<&'static str>,
     /// What explanations call the step, in the caller's own names.
@@ -95,7 +87,7 @@ impl Step {
             inputs,
             outputs,
             scalars,
-            occasion: Occasion::default(),
+            condition: RunCondition::default(),
             copy: None,
             label: None,
         }
@@ -105,7 +97,7 @@ impl Step {
     pub fn fill(border: Slot, value: Scalar) -> Result<Self> {
         let (tensor, mut builder) = (border.tensor().clone(), ProgramBuilder::new(&[], &[]));
         let (dtype, modes): (_, Vec<Mode>) = (tensor.dtype(), (0..).take(tensor.rank()).collect());
-        let value = builder.push(Instruction::Constant(dtype, value.to_bits(dtype)))?;
+        let value = builder.constant(value, dtype)?;
         let nest = NestSpec {
             program: builder.finish(vec![Store { output: 0, value, row: None }])?,
             inputs: vec![],

@@ -93,7 +93,7 @@ pub enum Phase {
 
 /// The turns in which a step runs.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Occasion {
+pub struct RunCondition {
     /// The part of the loop.
     pub phase: Phase,
     /// A bit for each ragged cut that is at its last piece. The other ragged cuts are not.
@@ -169,13 +169,13 @@ impl Slicing {
     }
 
     /// How often a step runs in an execution of all slices.
-    pub fn runs(&self, occasion: Occasion) -> usize {
-        self.runs_within(occasion, &(0..self.count()))
+    pub fn runs(&self, condition: RunCondition) -> usize {
+        self.runs_within(condition, &(0..self.count()))
     }
 
     /// How often a step runs in an execution of `slices`, which are not empty.
-    pub fn runs_within(&self, occasion: Occasion, slices: &Range<usize>) -> usize {
-        let Occasion { phase, short_pieces } = occasion;
+    pub fn runs_within(&self, condition: RunCondition, slices: &Range<usize>) -> usize {
+        let RunCondition { phase, short_pieces } = condition;
         let (length, Range { start, end }) = (self.window_length(), slices.clone());
         let count = |slices: Range<usize>, phase| {
             self.count_below(slices.end, short_pieces, phase)
@@ -223,9 +223,9 @@ impl Slicing {
 }
 
 impl Turn {
-    /// Whether the steps of `occasion` run in this turn.
-    pub fn includes(self, occasion: Occasion) -> bool {
-        let is_phase = match occasion.phase {
+    /// Whether the steps of `condition` run in this turn.
+    pub fn includes(self, condition: RunCondition) -> bool {
+        let is_phase = match condition.phase {
             Phase::Once => false,
             Phase::Idle => self.is_idle,
             _ if self.is_idle => false,
@@ -234,6 +234,6 @@ impl Turn {
             Phase::Later => !self.is_first,
             Phase::Last => self.is_last,
         };
-        is_phase && occasion.short_pieces == self.short_pieces
+        is_phase && condition.short_pieces == self.short_pieces
     }
 }

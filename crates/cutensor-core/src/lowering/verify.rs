@@ -47,7 +47,7 @@ fn verify_candidate(signature: &Signature, candidate: &Candidate) -> Verdict {
     // A fused graph has a pair for every input and output of one layout, too many to scan.
     let in_place: BTreeSet<_> = signature.in_place.iter().copied().collect();
     require(
-        candidate.steps.is_sorted_by_key(|step| step.occasion.phase != Phase::Once),
+        candidate.steps.is_sorted_by_key(|step| step.condition.phase != Phase::Once),
         "a step that runs once follows one that repeats",
     )?;
     if candidate.engine.is_some() {
@@ -87,7 +87,7 @@ fn verify_candidate(signature: &Signature, candidate: &Candidate) -> Verdict {
 
 /// A use of an output's memory: a write before the loop, or a read of an input that may be in place.
 #[derive(Clone, Copy, PartialEq)]
-struct Visit<'a> {
+struct OutputUse<'a> {
     slot: &'a Slot,
     is_write: bool,
 }
@@ -97,20 +97,20 @@ fn visits<'a>(
     signature: &Signature,
     in_place: &BTreeSet<(usize, usize)>,
     candidate: &'a Candidate,
-) -> Vec<Vec<Visit<'a>>> {
+) -> Vec<Vec<OutputUse<'a>>> {
     let mut visits = vec![Vec::new(); signature.outputs.len()];
     for step in &candidate.steps {
         for slot in &step.inputs {
             let Buffer::Input(input) = slot.buffer() else { continue };
             for &(_, output) in in_place.range((input, 0)..(input + 1, 0)) {
                 if !visits[output].is_empty() {
-                    visits[output].push(Visit { slot, is_write: false });
+                    visits[output].push(OutputUse { slot, is_write: false });
                 }
             }
         }
-        for slot in step.outputs.iter().filter(|_| step.occasion.phase == Phase::Once) {
+        for slot in step.outputs.iter().filter(|_| step.condition.phase == Phase::Once) {
             let Buffer::Output(output) = slot.buffer() else { continue };
-            let write = Visit { slot, is_write: true };
+            let write = OutputUse { slot, is_write: true };
             if visits[output].last() != Some(&write) {
                 visits[output].push(write);
             }
@@ -120,7 +120,7 @@ fn visits<'a>(
 }
 
 /// Whether no read meets what an earlier visit has written.
-fn reads_come_first(visits: &[Visit<'_>]) -> bool {
+fn reads_come_first(visits: &[OutputUse<'_>]) -> bool {
     if visits.iter().all(|visit| visit.is_write) {
         return true;
     }
@@ -147,8 +147,8 @@ fn verify_motions(slicing: &Slicing, step: &Step) -> Verdict {
     let mut motions = step.inputs.iter().chain(&step.outputs).flat_map(Slot::motions);
     let stays_inside = motions.all(|motion| {
         slicing.cuts().nth(motion.cut).is_some_and(|cut| {
-            let skips_last = cut.is_ragged && step.occasion.short_pieces >> motion.cut & 1 == 0;
-            step.occasion.phase != Phase::Once
+            let skips_last = cut.is_ragged && step.condition.short_pieces >> motion.cut & 1 == 0;
+            step.condition.phase != Phase::Once
                 && cut.pieces - usize::from(skips_last) <= motion.pieces
         })
     });
@@ -157,15 +157,15 @@ fn verify_motions(slicing: &Slicing, step: &Step) -> Verdict {
 
 /// In the loop, an in-place input is read only by the step that first writes its window.
 fn verify_in_place_loop(candidate: &Candidate, (input, output): (usize, usize)) -> Verdict {
-    let loop_start = candidate.steps.partition_point(|step| step.occasion.phase == Phase::Once);
+    let loop_start = candidate.steps.partition_point(|step| step.condition.phase == Phase::Once);
     let repeated = || candidate.steps[loop_start..].iter();
     let has = |slots: &[Slot], buffer| slots.iter().any(|slot| slot.buffer() == buffer);
     let writes = |step: &Step| has(&step.outputs, Buffer::Output(output));
     let comes_first = |reader: &Step| {
-        let (phase, short_pieces) = (reader.occasion.phase, reader.occasion.short_pieces);
+        let (phase, short_pieces) = (reader.condition.phase, reader.condition.short_pieces);
         let mut others = repeated().filter(|&other| writes(other) && !std::ptr::eq(other, reader));
-        let may_precede = |other: &Step| match (other.occasion.phase, phase) {
-            (before, after) if before == after => other.occasion.short_pieces == short_pieces,
+        let may_precede = |other: &Step| match (other.condition.phase, phase) {
+            (before, after) if before == after => other.condition.short_pieces == short_pieces,
             (Phase::Idle, _) | (_, Phase::Idle) | (Phase::Later, Phase::First) => false,
             _ => true,
         };
@@ -208,7 +208,7 @@ fn verify_aliasing(in_place: &BTreeSet<(usize, usize)>, step: &Step) -> Verdict 
             (Buffer::Input(input), Buffer::Output(output)) => in_place.contains(&(input, output)),
             (read, written) => read == written,
         };
-        // Slots that move alike keep their distance, so one slice speaks for all.
+        // Slots that move alike keep their distance, so checking the first slice checks them all.
         is_one_buffer && (read.motions() != written.motions() || may_meet(read, written))
     };
     for (output, written) in step.outputs.iter().enumerate() {

@@ -16,8 +16,8 @@ pub struct Bound {
 }
 
 impl Bound {
-    /// The live length of a mode of `extent`, if the input is `value`. A negative one bounds nothing,
-    /// so that a mask whose own arithmetic wraps is never taken at its word.
+    /// The live length of a mode of `extent`, if the input is `value`. A negative value bounds
+    /// nothing: a mask's own arithmetic may have wrapped on it, so what the mask hides is unknown.
     pub fn length(self, value: i64, extent: usize) -> usize {
         let wanted = i128::from(value) + self.offset as i128;
         if value < 0 { extent } else { wanted.clamp(0, extent as i128) as usize }
@@ -60,14 +60,15 @@ impl NestSpec {
         for (&bound, counter) in all.iter().zip(first_counter..) {
             tests.push((bound.mode, is_live(&mut builder, bound, counter)?));
         }
-        let masked = |builder: &mut ProgramBuilder, applies: &dyn Fn(Mode) -> bool, live, dead| {
-            let dtype = builder.dtype(live);
-            let dead = builder.push(Instruction::Constant(dtype, Scalar::to_bits(dead, dtype)))?;
-            let mut tests = tests.iter().filter(|&&(mode, _)| applies(mode));
-            tests.try_fold(live, |live, &(_, test)| {
-                builder.push(Instruction::Select(test, live, dead))
-            })
-        };
+        let masked =
+            |builder: &mut ProgramBuilder, applies: &dyn Fn(Mode) -> bool, live, dead: Scalar| {
+                let dtype = builder.dtype(live);
+                let dead = builder.constant(dead, dtype)?;
+                let mut tests = tests.iter().filter(|&&(mode, _)| applies(mode));
+                tests.try_fold(live, |live, &(_, test)| {
+                    builder.push(Instruction::Select(test, live, dead))
+                })
+            };
         let is_reduced = |mode| self.reduced.contains(&mode);
         let values =
             self.program.append_to(&mut builder, |builder, instruction| match instruction {
@@ -147,9 +148,8 @@ impl OperandDescriptor {
 
 /// Whether the position that `counter` gives is below [`Bound::length`].
 fn is_live(builder: &mut ProgramBuilder, bound: Bound, counter: usize) -> Result<Value> {
-    let constant = |value: isize| Scalar::from(value as i64).to_bits(DType::I64);
-    let offset = builder.push(Instruction::Constant(DType::I64, constant(bound.offset)))?;
-    let zero = builder.push(Instruction::Constant(DType::I64, 0))?;
+    let offset = builder.constant(bound.offset as i64, DType::I64)?;
+    let zero = builder.constant(0, DType::I64)?;
     let value = builder.push(Instruction::Load(bound.input))?;
     let position = builder.push(Instruction::Counter(counter))?;
     let shifted = builder.push(Instruction::Binary(BinaryOp::Sub, position, offset))?;

@@ -96,7 +96,7 @@ impl NestSpec {
         let program = self.program.rewritten(stores, |builder, instruction| match instruction {
             Instruction::Reduce(reduction, value) if is_empty_reduction => {
                 let dtype = builder.dtype(value);
-                builder.push(Instruction::Constant(dtype, reduction.identity(dtype).to_bits(dtype)))
+                builder.constant(reduction.identity(dtype), dtype)
             }
             Instruction::Reduce(_, value) if reduced.is_empty() => Ok(value),
             other => builder.push(other),
@@ -178,13 +178,7 @@ impl NestSpec {
             // Rows may overlap each other if every point writes to the same one.
             let has_one_row = store.row.is_some_and(|row| self.is_one_row(row));
             let tensor = if has_one_row { output.walked.tensor() } else { &output.tensor };
-            if !tensor.has_distinct_elements() {
-                return Err(Invalid::OutputOverlap {
-                    extents: tensor.extents().into(),
-                    strides: tensor.strides().into(),
-                }
-                .into());
-            }
+            tensor.check_writable()?;
             let is_scattered = |mode: Mode| {
                 let (moves, counts) = (
                     |input: usize| self.inputs[input].has(mode),

@@ -66,7 +66,7 @@ impl Nest {
         copier.copy(|_| true)?;
         let dtype = target.tensor().dtype();
         let mut value = match multiplicands {
-            [] => copier.builder.push(Instruction::Constant(dtype, Scalar::ONE.to_bits(dtype))),
+            [] => copier.builder.constant(Scalar::ONE, dtype),
             [first, others @ ..] => copier.times(copier.values[*first], others),
         }?;
         let Copier { builder, values, .. } = &mut copier;

@@ -11,7 +11,6 @@ pub use build::{NestOperand, NestSpec};
 pub use excerpt::{Excerpt, Region};
 pub use product::{AxisRole, Factor, Product};
 
-use crate::lowering::Signature;
 use crate::program::{Instruction, Program, ProgramBuilder};
 use crate::{DType, Result, TensorDescriptor};
 
@@ -86,11 +85,15 @@ pub struct Nest {
 }
 
 impl Nest {
-    /// A nest that lists the arguments of `signature` and computes nothing.
-    pub(crate) fn listing(signature: &Signature) -> Result<Self> {
-        let types: Vec<_> = signature.inputs.iter().map(TensorDescriptor::dtype).collect();
-        let program = ProgramBuilder::new(&types, &signature.scalars).finish(vec![])?;
-        let [inputs, outputs] = [&signature.inputs, &signature.outputs].map(|tensors| {
+    /// A nest that lists these arguments and computes nothing.
+    pub(crate) fn listing(
+        inputs: &[TensorDescriptor],
+        outputs: &[TensorDescriptor],
+        scalars: &[DType],
+    ) -> Result<Self> {
+        let types: Vec<_> = inputs.iter().map(TensorDescriptor::dtype).collect();
+        let program = ProgramBuilder::new(&types, scalars).finish(vec![])?;
+        let [inputs, outputs] = [inputs, outputs].map(|tensors| {
             let unused = |tensor| Access { tensor, strides: vec![], rows: None };
             tensors.iter().cloned().map(unused).collect()
         });

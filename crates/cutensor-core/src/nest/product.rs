@@ -1,4 +1,5 @@
-//! Recognises a batch of matrix products in a nest.
+//! Recognises a batched GEMM in a nest. Its rows, columns and depth are BLAS's M, N and K, and each may
+//! span several axes.
 //!
 //! ```text
 //! outputs = epilogue( Σ left · right )
@@ -13,7 +14,7 @@ use super::{AxisSet, Nest};
 use crate::program::{Instruction, Value};
 use crate::{BinaryOp, DType, ReductionOp};
 
-/// A product is taken apart into at most this many multiplicands. Repeated squaring has no end of them.
+/// A product is taken apart into at most this many multiplicands, since each squaring doubles them.
 const MOST_MULTIPLICANDS: usize = 16;
 
 /// One side of a [`Product`].
@@ -76,8 +77,8 @@ impl<'a> Product<'a> {
         let axes = nest.dependence();
         let (mut terms, mut scales): (Vec<_>, Vec<_>) =
             multiplicands(instructions, term).into_iter().partition(|&it| axes[it] & !kept != 0);
-        // Applied to the sum, a scale would meet the zeros of a mask, and come too late to keep floats in
-        // range. Integer codes are never far from it.
+        // Moving a scale out of the sum would multiply a mask's zeros by it, and could let a sum of floats
+        // overflow before it is scaled down. So it moves only for unmasked 8-bit codes, which are small.
         let is_code = |&term: &Value| matches!(instructions[term], Instruction::Cast(_, from) if program.dtype(from).is_integer() && program.dtype(from).size() == 1);
         let varying = terms.len();
         if !conditions.is_empty() || !terms.iter().any(is_code) {

@@ -26,9 +26,12 @@ const NEGLIGIBLE_OVERHEAD: f64 = 1.01;
 /// No placement of temporaries takes this many times the bytes that are alive at once.
 const MOST_FRAGMENTATION: f64 = 1024.0;
 
+/// A roomy plan leaves the cap over this, up to [`MOST_STEP_BYTES`], as scratch memory for its steps.
+pub(super) const ROOM_DIVISOR: usize = 4;
+
 /// The most bytes of a roomy plan.
 pub(super) fn roomy(cap: usize) -> usize {
-    cap - (cap / 4).min(MOST_STEP_BYTES)
+    cap - (cap / ROOM_DIVISOR).min(MOST_STEP_BYTES)
 }
 
 /// The overhead that the caller accepts.
@@ -42,15 +45,15 @@ pub(super) fn most_overhead(options: &PlanOptions) -> Result<f64> {
     }
 }
 
-/// A plan that fits.
-struct Fit {
+/// A plan that is within the cap.
+struct FeasiblePlan {
     candidate: Candidate,
     flops: f64,
     bytes: usize,
     has_large_step: bool,
 }
 
-impl Fit {
+impl FeasiblePlan {
     fn count(&self) -> usize {
         self.candidate.slicing.count()
     }
@@ -83,8 +86,8 @@ pub(super) struct Choice<'a> {
     base_count: usize,
     base_bytes: f64,
     most_overhead: f64,
-    best: Option<Rc<Fit>>,
-    best_roomy: Option<Rc<Fit>>,
+    best: Option<Rc<FeasiblePlan>>,
+    best_roomy: Option<Rc<FeasiblePlan>>,
     smallest: Smallest<'a>,
     smallest_without_overhead: Smallest<'a>,
 }
@@ -128,7 +131,7 @@ impl<'a> Choice<'a> {
         })
     }
 
-    fn roomy_rival(&self, best: &Fit) -> Option<&Fit> {
+    fn roomy_rival(&self, best: &FeasiblePlan) -> Option<&FeasiblePlan> {
         self.best_roomy
             .as_deref()
             .filter(|roomy| roomy.count() / MOST_SLICES_FOR_ROOM <= best.count())
@@ -151,7 +154,7 @@ impl<'a> Choice<'a> {
             return Ok(());
         }
         let roomy = roomy(self.room);
-        let would_replace = |known: &Option<Rc<Fit>>, bytes: f64, room: usize| {
+        let would_replace = |known: &Option<Rc<FeasiblePlan>>, bytes: f64, room: usize| {
             bytes <= room as f64 && known.as_ref().is_none_or(|it| it.yields_to(flops, count))
         };
         if would_replace(&self.best, least_bytes, self.room)
@@ -162,7 +165,7 @@ impl<'a> Choice<'a> {
             let is_ample = least_bytes * MOST_FRAGMENTATION < roomy as f64;
             let bytes = if is_ample { 0 } else { Arena::new(&candidate.steps).bytes() };
             let has_large_step = slicer.largest_step() > LARGE_STEP;
-            let fit = Rc::new(Fit { candidate, flops, bytes, has_large_step });
+            let fit = Rc::new(FeasiblePlan { candidate, flops, bytes, has_large_step });
             if would_replace(&self.best_roomy, bytes as f64, roomy) {
                 self.best_roomy = Some(fit.clone());
             }
@@ -218,7 +221,7 @@ impl<'a> Choice<'a> {
     }
 
     /// The candidate of `fit` with its overhead, unless the caller does not accept that.
-    fn priced(&self, fit: &Fit) -> Result<Candidate> {
+    fn priced(&self, fit: &FeasiblePlan) -> Result<Candidate> {
         let mut candidate = fit.candidate.clone();
         let summary = &mut candidate.summary;
         if !self.is_within(fit.flops, 1.0) {
@@ -229,7 +232,8 @@ impl<'a> Choice<'a> {
         {
             let bytes = Arena::new(&steps::candidate(slicer, self.terms)?.steps).bytes();
             // The cap is to be roomy, even after a host's workspace has been aligned.
-            let margin = bytes.div_ceil(3).min(MOST_STEP_BYTES) + WORKSPACE_ALIGNMENT;
+            let margin =
+                bytes.div_ceil(ROOM_DIVISOR - 1).min(MOST_STEP_BYTES) + WORKSPACE_ALIGNMENT;
             summary.cap_without_overhead = bytes.checked_add(margin);
             summary.uncapped_overhead = self.base_flops / self.unsliced_flops;
         }

@@ -7,7 +7,7 @@ use super::order;
 use super::slicer::Slicer;
 use super::tree::Label;
 use crate::lowering::{
-    Buffer, Candidate, Coefficient, Cut, Occasion, Phase, SliceSummary, Slicing, Slot, Step,
+    Buffer, Candidate, Coefficient, Cut, Phase, RunCondition, SliceSummary, Slicing, Slot, Step,
 };
 use crate::work::Work;
 use crate::{
@@ -20,13 +20,13 @@ const BETA: Coefficient = Coefficient::Argument(1);
 
 /// An operand and its memory.
 #[derive(Clone)]
-pub(super) struct Term {
+pub(super) struct PlacedOperand {
     pub(super) slot: Slot,
     pub(super) modes: Vec<Mode>,
     pub(super) unary: UnaryOp,
 }
 
-impl Term {
+impl PlacedOperand {
     pub(super) fn new(slot: Slot, modes: &[Mode]) -> Self {
         Self { slot, modes: modes.into(), unary: UnaryOp::Identity }
     }
@@ -50,20 +50,25 @@ impl Term {
 /// The tensors of an operation.
 pub(super) struct Terms<'a> {
     operation: &'a OperationDescriptor,
-    pub(super) factors: Vec<Term>,
-    addend: Option<Term>,
-    pub(super) output: Term,
+    pub(super) factors: Vec<PlacedOperand>,
+    addend: Option<PlacedOperand>,
+    pub(super) output: PlacedOperand,
 }
 
 impl<'a> Terms<'a> {
     pub(super) fn new(operation: &'a OperationDescriptor, output: Slot) -> Self {
         let term = |(index, input): (usize, &OperandDescriptor)| {
             let slot = Slot::whole(Buffer::Input(index), input.tensor().clone());
-            Term { unary: input.unary(), ..Term::new(slot, input.modes()) }
+            PlacedOperand { unary: input.unary(), ..PlacedOperand::new(slot, input.modes()) }
         };
         let mut factors: Vec<_> = operation.inputs().iter().enumerate().map(term).collect();
         let addend = operation.addend().and_then(|_| factors.pop());
-        Self { operation, factors, addend, output: Term::new(output, operation.output_modes()) }
+        Self {
+            operation,
+            factors,
+            addend,
+            output: PlacedOperand::new(output, operation.output_modes()),
+        }
     }
 
     /// The inputs are the cotangent, which stands for the output, and then the factors.
@@ -84,14 +89,14 @@ impl<'a> Terms<'a> {
     pub(super) fn step(
         &self,
         alpha: Coefficient,
-        factors: &[Term],
-        addend: Option<(Coefficient, &Term)>,
-        output: &Term,
+        factors: &[PlacedOperand],
+        addend: Option<(Coefficient, &PlacedOperand)>,
+        output: &PlacedOperand,
     ) -> Result<Step> {
         let (beta, addend) = addend.unzip();
         let operation = OperationDescriptor::sum_product(
-            factors.iter().map(Term::descriptor).collect::<Result<_>>()?,
-            addend.map(Term::descriptor).transpose()?,
+            factors.iter().map(PlacedOperand::descriptor).collect::<Result<_>>()?,
+            addend.map(PlacedOperand::descriptor).transpose()?,
             output.slot.tensor().clone(),
             &output.modes,
             self.operation.compute_type(),
@@ -102,7 +107,7 @@ impl<'a> Terms<'a> {
     }
 
     /// The output = α·Σ Π `factors` + β·C.
-    pub(super) fn result(&self, factors: &[Term]) -> Result<Step> {
+    pub(super) fn result(&self, factors: &[PlacedOperand]) -> Result<Step> {
         self.step(ALPHA, factors, self.addend.as_ref().map(|addend| (BETA, addend)), &self.output)
     }
 
@@ -110,7 +115,8 @@ impl<'a> Terms<'a> {
     pub(super) fn result_of_nothing(&self) -> Result<Step> {
         let unused = (0..).find(|mode| !self.output.modes.contains(mode)).unwrap_or_default();
         let empty = TensorDescriptor::contiguous(&[0], self.operation.arithmetic_type())?;
-        let nothing = Term::new(Slot::whole(Buffer::Temporary(usize::MAX), empty), &[unused]);
+        let nothing =
+            PlacedOperand::new(Slot::whole(Buffer::Temporary(usize::MAX), empty), &[unused]);
         self.step(ONE, &[nothing], self.addend.as_ref().map(|addend| (BETA, addend)), &self.output)
     }
 }
@@ -138,7 +144,7 @@ pub(super) struct Writer<'a> {
     /// The ragged cuts for whose last piece the steps are being written.
     pub(super) short_pieces: u64,
     /// The temporary of each node that a step has made.
-    results: HashMap<usize, Term>,
+    results: HashMap<usize, PlacedOperand>,
     steps: Vec<Step>,
 }
 
@@ -212,7 +218,7 @@ impl<'a> Writer<'a> {
         (first?.scales(second?) || second?.scales(first?)).then_some(pair)
     }
 
-    fn make_output(&mut self, operands: &[Term], phase: Phase) -> Result<()> {
+    fn make_output(&mut self, operands: &[PlacedOperand], phase: Phase) -> Result<()> {
         let window = Terms {
             operation: self.terms.operation,
             factors: vec![],
@@ -263,18 +269,18 @@ impl<'a> Writer<'a> {
     }
 
     fn push(&mut self, phase: Phase, step: Step) {
-        let occasion = Occasion { phase, short_pieces: self.short_pieces };
-        self.steps.push(Step { occasion, ..step });
+        let condition = RunCondition { phase, short_pieces: self.short_pieces };
+        self.steps.push(Step { condition, ..step });
     }
 
-    fn operand(&self, node: usize) -> Result<Term> {
+    fn operand(&self, node: usize) -> Result<PlacedOperand> {
         match self.results.get(&node) {
             Some(result) => Ok(result.clone().squeezed()),
             None => self.factor(node),
         }
     }
 
-    pub(super) fn factor(&self, node: usize) -> Result<Term> {
+    pub(super) fn factor(&self, node: usize) -> Result<PlacedOperand> {
         Ok(self.piece(&self.terms.factors[self.slicer.problem.inputs[node]])?.squeezed())
     }
 
@@ -283,18 +289,18 @@ impl<'a> Writer<'a> {
         number: usize,
         node: usize,
         length: impl Fn(Label) -> usize,
-    ) -> Result<Term> {
+    ) -> Result<PlacedOperand> {
         let axes = self.layouts[node]
             .iter()
             .map(|&label| (self.slicer.problem.modes[label], length(label)));
         let (modes, extents): (Vec<_>, Vec<_>) = axes.unzip();
         let tensor =
             TensorDescriptor::contiguous(&extents, self.terms.operation.arithmetic_type())?;
-        Ok(Term::new(Slot::whole(Buffer::Temporary(number), tensor), &modes))
+        Ok(PlacedOperand::new(Slot::whole(Buffer::Temporary(number), tensor), &modes))
     }
 
     /// All variants share it, since the slices of one window may be of several.
-    fn accumulator(&self) -> Result<Term> {
+    fn accumulator(&self) -> Result<PlacedOperand> {
         let root = self.slicer.tree.root();
         let mut sum = self.temporary(usize::MAX - 1, root, |label| self.slicer.lengths[label])?;
         for (axis, &label) in self.layouts[root].iter().enumerate() {
@@ -317,7 +323,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The part of an argument that belongs to the current slice.
-    pub(super) fn piece(&self, whole: &Term) -> Result<Term> {
+    pub(super) fn piece(&self, whole: &PlacedOperand) -> Result<PlacedOperand> {
         let problem = self.slicer.problem;
         let mut piece = whole.clone();
         for (index, &(label, _)) in self.cuts.iter().enumerate() {

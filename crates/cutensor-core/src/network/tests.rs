@@ -6,7 +6,7 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use crate::lowering::{
-    Arena, Candidate, Cut, Lower, Lowering, Occasion, Phase, Signature, Slicing, Slot,
+    Arena, Candidate, Cut, Lower, Lowering, Phase, RunCondition, Signature, Slicing, Slot,
 };
 use crate::{
     ComputeType, DType, Engine, ErrorKind, Mode, OperandDescriptor, OperationDescriptor,
@@ -116,7 +116,7 @@ fn flops(candidate: &Candidate) -> u128 {
     steps
         .map(|step| {
             step.work.explain(Engine::Cpu, "").flops()
-                * candidate.slicing.runs(step.occasion) as u128
+                * candidate.slicing.runs(step.condition) as u128
         })
         .sum()
 }
@@ -258,13 +258,13 @@ fn the_explained_runs_are_those_of_the_loop() {
     let slicing =
         Slicing::new(&[cut(3, true, false), cut(2, false, true), cut(4, true, true)]).unwrap();
     for phase in [Phase::Each, Phase::First, Phase::Later, Phase::Last, Phase::Idle] {
-        for occasion in
-            [0b000, 0b001, 0b100, 0b101].map(|short_pieces| Occasion { phase, short_pieces })
+        for condition in
+            [0b000, 0b001, 0b100, 0b101].map(|short_pieces| RunCondition { phase, short_pieces })
         {
             for slices in (1..=24).flat_map(|end| (0..end).map(move |start| start..end)) {
-                let turns = slicing.turns(slices.clone()).filter(|turn| turn.includes(occasion));
-                let runs = slicing.runs_within(occasion, &slices);
-                assert_eq!(runs, turns.count(), "{occasion:?} {slices:?}");
+                let turns = slicing.turns(slices.clone()).filter(|turn| turn.includes(condition));
+                let runs = slicing.runs_within(condition, &slices);
+                assert_eq!(runs, turns.count(), "{condition:?} {slices:?}");
             }
         }
     }
@@ -287,7 +287,7 @@ fn the_verifier_refuses_a_loop_that_leaves_its_buffers_or_reads_what_it_wrote() 
     assert!(refusal(&|candidate, _| candidate.slicing = three.clone()).contains("moves out"));
     assert!(refusal(&|candidate, _| candidate.slicing = Slicing::default()).contains("moves out"));
     assert!(
-        refusal(&|candidate, _| candidate.steps[1].occasion.phase = Phase::Each)
+        refusal(&|candidate, _| candidate.steps[1].condition.phase = Phase::Each)
             .contains("read after")
     );
     let fixed_half = |whole: Slot| whole.narrow(0, 0, 4).unwrap();

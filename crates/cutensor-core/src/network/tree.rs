@@ -43,7 +43,8 @@ pub(super) fn select<T: Copy>(items: &[T], places: &[usize]) -> Vec<T> {
 
 /// Whether one cost or size is below another by more than rounding explains.
 pub(super) fn is_less(first: f64, second: f64) -> bool {
-    first * (1.0 + 1e-9) < second
+    const RELATIVE_ROUNDING: f64 = 1e-9;
+    first * (1.0 + RELATIVE_ROUNDING) < second
 }
 
 /// The logarithm of a positive number, to within 0.01. The system's own is slower, and its last bits
@@ -80,13 +81,13 @@ pub(super) struct Tree {
 }
 
 /// A tree that grows by one pair at a time.
-pub(super) struct Growth {
+pub(super) struct TreeBuilder {
     pub(super) tree: Tree,
     /// For each label, the uncontracted nodes that have it, with the output as one more.
     uses: Vec<usize>,
 }
 
-impl Growth {
+impl TreeBuilder {
     pub(super) fn new(network: &Network) -> Self {
         let mut uses: Vec<_> = network.is_output.iter().map(|&is| usize::from(is)).collect();
         network.factors.iter().flatten().for_each(|&label| uses[label] += 1);
@@ -112,7 +113,7 @@ impl Growth {
 
 impl Tree {
     pub(super) fn new(network: &Network, pairs: impl IntoIterator<Item = Pair>) -> Self {
-        let mut growth = Growth::new(network);
+        let mut growth = TreeBuilder::new(network);
         for pair in pairs {
             growth.contract(pair);
         }
@@ -121,7 +122,7 @@ impl Tree {
 
     /// As [`new`](Self::new), unless a result is [`HUGE`].
     pub(super) fn bounded(network: &Network, pairs: Vec<Pair>) -> Option<Self> {
-        let mut growth = Growth::new(network);
+        let mut growth = TreeBuilder::new(network);
         let is_bounded = |pair| {
             let node = growth.contract(pair);
             growth.tree.size(network, node) < HUGE

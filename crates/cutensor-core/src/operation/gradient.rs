@@ -12,7 +12,7 @@ use crate::{
 
 /// Why no operation is the gradient.
 #[derive(Debug, thiserror::Error)]
-enum Obstacle {
+enum NotDifferentiable {
     #[error("the operation is not a sum of products, a sum or a permutation")]
     Form,
     #[error("the output is padded; permute the cotangent's interior instead")]
@@ -29,7 +29,7 @@ enum Obstacle {
     TwoOperators { input: usize, unary: UnaryOp },
 }
 
-impl Obstacle {
+impl NotDifferentiable {
     fn refusal(self, index: usize) -> Error {
         let message = format!("no operation gives the gradient of input {index}: {self}");
         Error::new(ErrorKind::Unsupported, message)
@@ -97,28 +97,30 @@ impl OperationDescriptor {
         self.adjoint(index).map_err(|it| it.refusal(index))
     }
 
-    fn adjoint(&self, index: usize) -> Result<UnaryOp, Obstacle> {
+    fn adjoint(&self, index: usize) -> Result<UnaryOp, NotDifferentiable> {
         match self.form() {
-            _ if self.padding().is_some() => return Err(Obstacle::Padded),
+            _ if self.padding().is_some() => return Err(NotDifferentiable::Padded),
             Form::SumProduct { .. } | Form::BlockSparse { .. } => {}
             Form::Reduction(ReductionOp::Sum) | Form::Permutation => {}
-            Form::Reduction(_) | Form::Binary(_) | Form::Trinary(..) => return Err(Obstacle::Form),
+            Form::Reduction(_) | Form::Binary(_) | Form::Trinary(..) => {
+                return Err(NotDifferentiable::Form);
+            }
         }
         let (input, is_complex) = (&self.inputs()[index], self.arithmetic_type().is_complex());
         let dtype = input.tensor().dtype();
         for (place, dtype) in [("it", dtype), ("the output", self.output().dtype())] {
             if !(dtype.is_float() || dtype.is_complex()) {
-                return Err(Obstacle::Discrete { place, dtype });
+                return Err(NotDifferentiable::Discrete { place, dtype });
             }
         }
         if is_complex && !dtype.is_complex() {
-            return Err(Obstacle::RealInComplex(dtype));
+            return Err(NotDifferentiable::RealInComplex(dtype));
         }
         // A linear operator is its own adjoint. Conjugation also undoes that of the other factors.
         match input.unary() {
             UnaryOp::Conjugate if !is_complex => Ok(UnaryOp::Identity),
             unary @ (UnaryOp::Identity | UnaryOp::Negate | UnaryOp::Conjugate) => Ok(unary),
-            unary => Err(Obstacle::Nonlinear(unary)),
+            unary => Err(NotDifferentiable::Nonlinear(unary)),
         }
     }
 
@@ -127,7 +129,7 @@ impl OperationDescriptor {
         &self,
         index: usize,
         adjoint: UnaryOp,
-    ) -> Result<Vec<OperandDescriptor>, Obstacle> {
+    ) -> Result<Vec<OperandDescriptor>, NotDifferentiable> {
         let (factors, is_complex) =
             (self.form().reduced_inputs().unwrap_or(1), self.arithmetic_type().is_complex());
         let mut operands = vec![self.0.output.clone().with_unary(adjoint)];
@@ -141,7 +143,7 @@ impl OperationDescriptor {
                 unary @ (UnaryOp::Abs | UnaryOp::Real | UnaryOp::Imag) => unary,
                 UnaryOp::Identity => UnaryOp::Conjugate,
                 UnaryOp::Conjugate => UnaryOp::Identity,
-                unary => return Err(Obstacle::TwoOperators { input: other, unary }),
+                unary => return Err(NotDifferentiable::TwoOperators { input: other, unary }),
             };
             operands.push(factor.with_unary(unary));
         }

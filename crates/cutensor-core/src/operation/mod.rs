@@ -157,6 +157,24 @@ impl OperationDescriptor {
         Self::new(form, inputs, output, modes, compute)
     }
 
+    /// As [`sum_product`](Self::sum_product), but a permutation if there is nothing to multiply, sum
+    /// or add.
+    #[doc(hidden)]
+    pub fn sum_product_or_permutation(
+        inputs: Vec<OperandDescriptor>,
+        c: Option<OperandDescriptor>,
+        output: TensorDescriptor,
+        modes: &[Mode],
+        compute: ComputeType,
+    ) -> Result<Self> {
+        match (inputs.as_slice(), &c) {
+            ([only], None) if only.modes().iter().all(|mode| modes.contains(mode)) => {
+                Self::new(Form::Permutation, inputs, output, modes, compute)
+            }
+            _ => Self::sum_product(inputs, c, output, modes, compute),
+        }
+    }
+
     /// α·reduce(u(A)) + β·u(C), reduced over the modes absent from the output.
     ///
     /// ```

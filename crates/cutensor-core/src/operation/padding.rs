@@ -7,7 +7,7 @@ use super::{Operation, lower};
 use crate::invalid::Invalid;
 use crate::lowering::{Lower, Lowering, Step};
 use crate::{
-    ComputeType, DType, Mode, OperandDescriptor, OperationDescriptor, PlanOptions, Result, Scalar,
+    ComputeType, Mode, OperandDescriptor, OperationDescriptor, PlanOptions, Result, Scalar,
     TensorDescriptor,
 };
 
@@ -63,10 +63,7 @@ impl OperationDescriptor {
         if !value.fits(dtype) {
             return Err(Invalid::PaddingValue { value, dtype }.into());
         }
-        if !output.has_distinct_elements() {
-            let (extents, strides) = (output.extents().into(), output.strides().into());
-            return Err(Invalid::OutputOverlap { extents, strides }.into());
-        }
+        output.check_writable()?;
         let window = TensorDescriptor::strided(&inner, output.strides(), dtype)?;
         let interior = Self::permutation(a, window, modes, compute)?;
         let unpadded = Operation::clone(&interior.0);
@@ -123,10 +120,8 @@ impl Padding {
         Ok(Lowering::new(signature, vec![candidate])?.with_shortcut(shortcut))
     }
 
-    /// Bits tell −0 from 0, and make NaN equal to itself.
     fn identity(&self) -> impl Eq + Hash {
-        let value = (self.value.to_bits(DType::ComplexF64), self.value.to_integer());
-        (&self.widths, value, &self.interior)
+        (&self.widths, self.value.key(), &self.interior)
     }
 }
 

@@ -16,5 +16,6 @@ impl OperandDescriptor {
 /// Whether `factors` are just two, once scales go with their codes. They are then one product.
 pub fn is_quantised_product(factors: &[OperandDescriptor]) -> bool {
     let is_scale = |scale: &&OperandDescriptor| factors.iter().any(|codes| scale.scales(codes));
+    // Two factors, of which one or both have scales.
     (3..=4).contains(&factors.len()) && factors.len() - factors.iter().filter(is_scale).count() <= 2
 }

@@ -24,15 +24,7 @@ pub(super) fn check_modes(
             );
         }
     }
-    let tensor = output.tensor();
-    if !tensor.has_distinct_elements() {
-        return Err(Invalid::OutputOverlap {
-            extents: tensor.extents().into(),
-            strides: tensor.strides().into(),
-        }
-        .into());
-    }
-    Ok(())
+    output.tensor().check_writable()
 }
 
 /// The type in which the operation computes, for which all its operators must be defined.

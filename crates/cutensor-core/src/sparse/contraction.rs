@@ -5,12 +5,9 @@ use std::collections::HashMap;
 use super::mistake::Mistake;
 use super::order::Forest;
 use super::{BlockSparseDescriptor, BlockSparseOperand, join};
-use crate::extents::numbered;
+use crate::extents::{ModeNames, numbered};
 use crate::invalid::{Invalid, Role};
 use crate::{DType, Mode, OperationDescriptor, Result, UnaryOp};
-
-/// What messages call a mode.
-pub(crate) type Namer<'a> = &'a dyn Fn(Mode) -> String;
 
 impl BlockSparseDescriptor {
     /// The packed tensor with axes `modes` that has exactly the blocks to which the product of `a`
@@ -40,7 +37,7 @@ impl BlockSparseDescriptor {
     pub(crate) fn reached_by(
         factors: &[BlockSparseOperand],
         modes: &[Mode],
-        name: Namer,
+        name: ModeNames,
     ) -> Result<Self> {
         check_factors(factors, modes)?;
         let sections = Sections::of(as_inputs(factors), name)?;
@@ -185,7 +182,7 @@ struct Sections<'a>(HashMap<Mode, (&'a [usize], Role)>);
 impl<'a> Sections<'a> {
     fn of(
         operands: impl Iterator<Item = (Role, &'a BlockSparseOperand)> + Clone,
-        name: Namer,
+        name: ModeNames,
     ) -> Result<Self> {
         let mut sections = HashMap::new();
         // A dense tensor takes the sections of the others.

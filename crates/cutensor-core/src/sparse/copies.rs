@@ -1,7 +1,6 @@
 //! A grouped product between copies, for an engine that cannot take its tensors as they are.
 
-use super::steps::ONE;
-use super::table::signature;
+use super::steps::{ONE, signature};
 use super::{BlockSparseContraction, BlockSparseOperand, Table};
 use crate::lowering::{Buffer, Candidate, Coefficient, Lowering, Slot, Step};
 use crate::work::Work;
@@ -31,7 +30,7 @@ impl Copies {
         };
         let (signature, operands, compute) =
             (signature(operation), table.operands(), operation.compute_type());
-        let temporary = |operand: &BlockSparseOperand, number| -> Result<Term> {
+        let temporary = |operand: &BlockSparseOperand, number| -> Result<PlacedOperand> {
             let tensor = operand.tensor().repacked(operation.arithmetic_type())?;
             let slot = Slot::whole(Buffer::Temporary(number), tensor.buffer().clone());
             Ok((BlockSparseOperand::plain(tensor, operand.modes()), slot))
@@ -65,13 +64,13 @@ impl Copies {
 }
 
 /// An operand and its memory.
-type Term = (BlockSparseOperand, Slot);
+type PlacedOperand = (BlockSparseOperand, Slot);
 
 /// A copy between packed tensors of the same blocks is one dense pass over their buffers.
 fn step(
-    factors: Vec<Term>,
-    addend: Option<Term>,
-    (output, slot): Term,
+    factors: Vec<PlacedOperand>,
+    addend: Option<PlacedOperand>,
+    (output, slot): PlacedOperand,
     compute: ComputeType,
     scalars: Vec<Coefficient>,
 ) -> Result<Step> {
@@ -89,13 +88,9 @@ fn step(
     };
     match factors.as_slice() {
         [only] if [only, &output].into_iter().chain(&addend).all(is_alike) => {
-            let (from, to) = (flat(only)?, slot.tensor().clone());
-            let copy = match &addend {
-                Some(c) => {
-                    OperationDescriptor::sum_product(vec![from], Some(flat(c)?), to, &[0], compute)
-                }
-                None => OperationDescriptor::permutation(from, to, &[0], compute),
-            };
+            let (from, c) = (vec![flat(only)?], addend.as_ref().map(flat).transpose()?);
+            let to = slot.tensor().clone();
+            let copy = OperationDescriptor::sum_product_or_permutation(from, c, to, &[0], compute);
             Ok(Step::new(Work::operation(copy?)?, inputs, vec![slot], scalars))
         }
         _ => Table::new(BlockSparseContraction::derived(factors, addend, output))?

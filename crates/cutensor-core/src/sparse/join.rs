@@ -189,13 +189,13 @@ pub(super) fn reached(
 
 /// What multiplying two tensors takes.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Effort {
+pub(super) struct PairCost {
     pub flops: f64,
     pub products: f64,
 }
 
 /// It visits blocks, not products.
-pub(super) fn effort(a: &BlockSparseOperand, b: &BlockSparseOperand) -> Effort {
+pub(super) fn pair_cost(a: &BlockSparseOperand, b: &BlockSparseOperand) -> PairCost {
     let labels = Labels::new(&[], &[a, b]);
     let (a, b) = (labels.side(a), labels.side(b));
     let b_by_a = Index::new(&b, &[&a]);
@@ -207,13 +207,13 @@ pub(super) fn effort(a: &BlockSparseOperand, b: &BlockSparseOperand) -> Effort {
     let widths: Vec<f64> =
         (0..b_by_a.keys.len()).map(|it| b_by_a.blocks.get(it).iter().map(width).sum()).collect();
     let mut position = vec![0; labels.0.len()];
-    let mut effort = Effort::default();
+    let mut pair_cost = PairCost::default();
     for left in a.tensor.occupied() {
         a.enter(left, &mut position);
         if let Some(group) = b_by_a.group(&position) {
-            effort.flops += 2.0 * a.tensor.size(left) as f64 * widths[group];
-            effort.products += b_by_a.blocks.get(group).len() as f64;
+            pair_cost.flops += 2.0 * a.tensor.size(left) as f64 * widths[group];
+            pair_cost.products += b_by_a.blocks.get(group).len() as f64;
         }
     }
-    effort
+    pair_cost
 }

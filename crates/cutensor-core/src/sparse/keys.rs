@@ -10,7 +10,8 @@ pub(super) struct Keys {
     slots: Vec<usize>,
 }
 
-/// 2⁶⁴ over the golden ratio, which spreads small numbers over the top bits.
+/// 2⁶⁴ over the golden ratio, which spreads small numbers over the top bits (Fibonacci hashing: Knuth,
+/// The Art of Computer Programming, volume 3, section 6.4).
 const FIBONACCI: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub(super) fn hash(words: impl Iterator<Item = usize>) -> u64 {

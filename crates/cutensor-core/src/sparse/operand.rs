@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::BlockSparseDescriptor;
 use super::keys::Keys;
 use super::mistake::Mistake;
-use crate::{DType, Mode, OperationDescriptor, Result, Scalar, TensorDescriptor, UnaryOp};
+use crate::{Mode, OperationDescriptor, Result, Scalar, TensorDescriptor, UnaryOp};
 
 /// A tensor of a block-sparse operation, with a label for each axis, an operator, and perhaps a
 /// coefficient for each block.
@@ -32,15 +32,9 @@ pub struct BlockSparseOperand {
 #[derive(Clone, Copy, Debug)]
 struct Coefficient(Scalar);
 
-impl Coefficient {
-    fn key(self) -> (Option<i128>, u128) {
-        (self.0.to_integer(), self.0.to_bits(DType::ComplexF64))
-    }
-}
-
 impl PartialEq for Coefficient {
     fn eq(&self, other: &Self) -> bool {
-        self.key() == other.key()
+        self.0.key() == other.0.key()
     }
 }
 
@@ -48,7 +42,7 @@ impl Eq for Coefficient {}
 
 impl Hash for Coefficient {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key().hash(state);
+        self.0.key().hash(state);
     }
 }
 
@@ -159,8 +153,8 @@ impl BlockSparseOperand {
         Ok(Self { tensor, ..self.clone() })
     }
 
-    /// A dense tensor, cut into `sections`. It has the blocks that can meet one of `partners`: the one
-    /// that leaves fewest.
+    /// A dense tensor, cut into `sections`. Only the blocks that some block of a partner multiplies are
+    /// listed, by the partner that rules out the most.
     pub(super) fn cut(&self, sections: Vec<Vec<usize>>, partners: &[&Self]) -> Result<Self> {
         let count = |(axes, keys): &(Vec<usize>, Keys)| {
             let free = (0..sections.len()).filter(|axis| !axes.contains(axis));
@@ -168,10 +162,13 @@ impl BlockSparseOperand {
         };
         let mut any = Keys::with_capacity(0, 1);
         any.insert([].into_iter());
-        let shadows =
-            partners.iter().filter(|it| !it.tensor.is_dense()).map(|it| it.shadow_on(&self.modes));
-        let shadow = shadows.fold((vec![], any), |best, it| std::cmp::min_by_key(best, it, count));
-        let (count, (axes, keys)) = (count(&shadow), shadow);
+        let projections = partners
+            .iter()
+            .filter(|it| !it.tensor.is_dense())
+            .map(|it| it.projection_on(&self.modes));
+        let projection =
+            projections.fold((vec![], any), |best, it| std::cmp::min_by_key(best, it, count));
+        let (count, (axes, keys)) = (count(&projection), projection);
         if count > OperationDescriptor::MAX_BLOCK_PRODUCTS {
             return Err(
                 Mistake::TooManyPieces { extents: self.tensor.buffer().extents().into() }.into()
@@ -190,8 +187,9 @@ impl BlockSparseOperand {
         Ok(Self { tensor: self.tensor.cut(sections, coordinates)?, coefficients, ..self.clone() })
     }
 
-    /// The positions in `modes` of those that this has too, and its blocks' sections of them.
-    fn shadow_on(&self, modes: &[Mode]) -> (Vec<usize>, Keys) {
+    /// The projection of the blocks onto the modes shared with `modes`: where those are in `modes`, and
+    /// the distinct coordinates along them.
+    fn projection_on(&self, modes: &[Mode]) -> (Vec<usize>, Keys) {
         let own = |(axis, mode): (usize, &Mode)| {
             Some((axis, self.modes.iter().position(|it| it == mode)?))
         };
@@ -205,7 +203,7 @@ impl BlockSparseOperand {
 
     /// Without the blocks that meet none of `other`: a semi-join.
     pub(super) fn meeting(&self, other: &Self) -> Result<Self> {
-        let (axes, keys) = other.shadow_on(&self.modes);
+        let (axes, keys) = other.projection_on(&self.modes);
         let meets = |&block: &usize| {
             keys.find(axes.iter().map(|&it| self.tensor.coordinates(block)[it])).is_some()
         };

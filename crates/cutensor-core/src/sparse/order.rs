@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::BlockSparseOperand;
-use super::join::{self, Effort};
+use super::join::{self, PairCost};
 use crate::network::{self, Pair};
 use crate::{DType, Mode, PlanOptions, Result};
 
@@ -13,8 +13,8 @@ const MOST_EXACT: usize = 8;
 /// What a product of blocks costs before its arithmetic, in operations that would take as long.
 const PRODUCT_OVERHEAD: f64 = 1000.0;
 
-/// Finding an intermediate's blocks takes time too. So an outer product, or a pair with this many times
-/// more products than any tensor has blocks, is looked into only if the order costs that much for each.
+/// Listing an intermediate's blocks takes time too. So the search puts off outer products, and pairs with
+/// this many times more products than any factor has blocks, by [`SEARCH_COST_PER_PRODUCT`] for each.
 const MANY_PRODUCTS_PER_BLOCK: f64 = 16.0;
 const SEARCH_COST_PER_PRODUCT: f64 = 50_000.0;
 
@@ -24,20 +24,20 @@ const MOST_GREEDY: usize = 256;
 /// Of two factors within this ratio of sizes, neither is much cheaper to transpose.
 const LIKE_SIZES: usize = 4;
 
-fn cost(effort: Effort) -> f64 {
-    effort.flops + PRODUCT_OVERHEAD * effort.products
+fn cost(pair_cost: PairCost) -> f64 {
+    pair_cost.flops + PRODUCT_OVERHEAD * pair_cost.products
 }
 
 fn share_a_mode(a: &BlockSparseOperand, b: &BlockSparseOperand) -> bool {
     a.modes().iter().any(|mode| b.modes().contains(mode))
 }
 
-/// The best way so far to make a set of tensors.
+/// The cheapest contraction tree found so far for a set of tensors.
 #[derive(Clone, Copy)]
-struct Way {
+struct Subtree {
     cost: f64,
-    /// Its place in the queue, which is no less than its cost.
-    turn: f64,
+    /// Its key in the search's queue: its cost, plus any delay.
+    priority: f64,
     /// One of the two sets that it multiplies.
     part: usize,
 }
@@ -109,8 +109,8 @@ impl Forest {
         if count <= MOST_EXACT {
             return start.finished_exactly();
         }
-        // Symmetry thins all steps about alike, so the order for dense tensors is hard to beat. The
-        // greedy pass finds the factors that are far emptier than the rest.
+        // A symmetry leaves about the same share of blocks in every step, so the order for dense tensors is
+        // usually best. The greedy pass finds the factors that are far sparser than the rest.
         let axes = |node: &BlockSparseOperand| {
             let extents = node.tensor().sections().iter().map(|it| it.iter().sum::<usize>());
             node.modes().iter().copied().zip(extents).collect()
@@ -145,7 +145,7 @@ impl Forest {
         let [a, b] = pair.map(|node| &self.nodes[node]);
         let inside = |mode: &Mode| [a, b].iter().filter(|it| it.modes().contains(mode)).count();
         let result = product(a, b, |mode| self.uses[mode] > inside(mode), self.dtype)?;
-        self.cost += cost(join::effort(a, b));
+        self.cost += cost(join::pair_cost(a, b));
         self.push(pair, result);
         Ok(())
     }
@@ -164,8 +164,9 @@ impl Forest {
         self.nodes.len() - 1
     }
 
-    /// Takes the pair of least `measure` that shares a mode until `left` nodes are, unless that costs `most`.
-    fn greedy(mut self, left: usize, most: f64, measure: fn(Effort) -> f64) -> Option<Self> {
+    /// Contracts the connected pair of least `measure` until `left` nodes remain. It gives up once the
+    /// cost reaches `most`.
+    fn greedy(mut self, left: usize, most: f64, measure: fn(PairCost) -> f64) -> Option<Self> {
         let (mut offers, mut offered) = (Vec::<(f64, Pair)>::new(), 0);
         if self.nodes.len() > MOST_GREEDY {
             return None;
@@ -175,7 +176,7 @@ impl Forest {
                 let partners =
                     (0..new).filter(|&old| self.is_live[old] && share_a_mode(&self.nodes[old], b));
                 offers.extend(
-                    partners.map(|old| (measure(join::effort(&self.nodes[old], b)), [old, new])),
+                    partners.map(|old| (measure(join::pair_cost(&self.nodes[old], b)), [old, new])),
                 );
             }
             offered = self.nodes.len();
@@ -189,22 +190,22 @@ impl Forest {
     fn finished_exactly(mut self) -> Result<Self> {
         let leaves = self.last();
         let all = (1usize << leaves.len()) - 1;
-        // For each set, as bits: its way; and its product, once its turn has come.
-        let mut ways: Vec<Option<Way>> = vec![None; all + 1];
+        // For each set, as bits: its best tree; and its product, once it has left the queue.
+        let mut best: Vec<Option<Subtree>> = vec![None; all + 1];
         let mut made: Vec<Option<BlockSparseOperand>> = vec![None; all + 1];
         (0..leaves.len())
-            .for_each(|leaf| ways[1 << leaf] = Some(Way { cost: 0.0, turn: 0.0, part: 0 }));
+            .for_each(|leaf| best[1 << leaf] = Some(Subtree { cost: 0.0, priority: 0.0, part: 0 }));
         let most_blocks =
             leaves.iter().map(|&it| self.nodes[it].tensor().block_count()).max().unwrap_or(0);
         let mut failure = None;
         let total = loop {
             let open = (1..=all)
                 .filter(|&set| made[set].is_none())
-                .filter_map(|set| Some((ways[set]?, set)));
-            let Some((way @ Way { part, .. }, set)) =
-                open.min_by(|a, b| a.0.turn.total_cmp(&b.0.turn))
+                .filter_map(|set| Some((best[set]?, set)));
+            let Some((tree @ Subtree { part, .. }, set)) =
+                open.min_by(|a, b| a.0.priority.total_cmp(&b.0.priority))
             else {
-                return Err(failure.expect("only a failure closes a way"));
+                return Err(failure.expect("only a failure empties the queue"));
             };
             let is_needed = |mode: &Mode| {
                 let inside = (0..leaves.len()).filter(|it| set >> it & 1 == 1);
@@ -212,38 +213,42 @@ impl Forest {
                     > inside.filter(|&it| self.nodes[leaves[it]].modes().contains(mode)).count()
             };
             let result = match (&made[part], &made[set ^ part]) {
-                _ if set == all => break way.cost,
+                _ if set == all => break tree.cost,
                 (Some(a), Some(b)) => product(a, b, is_needed, self.dtype),
                 _ => Ok(self.nodes[leaves[set.ilog2() as usize]].clone()),
             };
             let Ok(result) = result.map_err(|error| failure = Some(error)) else {
-                ways[set] = None;
+                best[set] = None;
                 continue;
             };
             for other in (1..all).filter(|other| other & set == 0) {
-                let (Some(partner), Some(before)) = (&made[other], ways[other]) else { continue };
-                let (so_far, to_beat) =
-                    (way.cost + before.cost, ways[set | other].map_or(f64::INFINITY, |it| it.turn));
+                let (Some(partner), Some(before)) = (&made[other], best[other]) else { continue };
+                let (so_far, to_beat) = (
+                    tree.cost + before.cost,
+                    best[set | other].map_or(f64::INFINITY, |it| it.priority),
+                );
                 if so_far >= to_beat || made[set | other].is_some() {
                     continue;
                 }
-                let effort = join::effort(partner, &result);
-                let is_doubtful = effort.products > MANY_PRODUCTS_PER_BLOCK * most_blocks as f64
+                let pair_cost = join::pair_cost(partner, &result);
+                let is_costly_to_list = pair_cost.products
+                    > MANY_PRODUCTS_PER_BLOCK * most_blocks as f64
                     || !share_a_mode(partner, &result);
-                let delay = if is_doubtful && set | other != all {
-                    SEARCH_COST_PER_PRODUCT * effort.products
+                let delay = if is_costly_to_list && set | other != all {
+                    SEARCH_COST_PER_PRODUCT * pair_cost.products
                 } else {
                     0.0
                 };
-                let cost = so_far + cost(effort);
+                let cost = so_far + cost(pair_cost);
                 if cost + delay < to_beat {
-                    ways[set | other] = Some(Way { cost, turn: cost + delay, part: other });
+                    best[set | other] = Some(Subtree { cost, priority: cost + delay, part: other });
                 }
             }
             made[set] = Some(result);
         };
         self.cost += total;
-        let parts = |set: usize| ways[set].map_or([0; 2], |Way { part, .. }| [part, set ^ part]);
+        let parts =
+            |set: usize| best[set].map_or([0; 2], |Subtree { part, .. }| [part, set ^ part]);
         for part in parts(all) {
             self.replay(part, &leaves, &parts, &made);
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::table::signature;
+use super::steps::signature;
 use super::{Axes, Sum, Table};
 use crate::lowering::{Buffer, Candidate, Coefficient, Lowering, Slot, Step};
 use crate::work::Work;
@@ -44,7 +44,8 @@ pub type Scale = (Scalar, Option<usize>);
 
 const ONE: Scale = (Scalar::ONE, None);
 
-type Term = (OperandDescriptor, Place);
+/// One block as a dense tensor, and where it is.
+type PlacedBlock = (OperandDescriptor, Place);
 
 /// The factors, any addend and the output of a step.
 type Shape = (Vec<OperandDescriptor>, Option<OperandDescriptor>, OperandDescriptor);
@@ -64,7 +65,7 @@ impl Pairs {
     pub fn new(operation: &OperationDescriptor, table: &Table, sums: &[&Sum]) -> Result<Self> {
         let (dtype, compute) = (operation.arithmetic_type(), operation.compute_type());
         let (factors, addend, output) = (table.factors(), table.addend(), table.output());
-        let term = |buffer, axes: &Axes, block| -> Result<Term> {
+        let term = |buffer, axes: &Axes, block| -> Result<PlacedBlock> {
             let bytes = axes.offset(block) * axes.operand.tensor().dtype().size() as isize;
             Ok((axes.dense(block)?, (buffer, bytes)))
         };
@@ -163,10 +164,10 @@ impl Pairs {
 impl Builder {
     fn push(
         &mut self,
-        factors: Vec<Term>,
+        factors: Vec<PlacedBlock>,
         alpha: Scale,
-        addend: Option<(Term, Scale)>,
-        (result, output): &Term,
+        addend: Option<(PlacedBlock, Scale)>,
+        (result, output): &PlacedBlock,
     ) -> Result<()> {
         let (addend, beta) = addend.unzip();
         let inputs = factors.iter().chain(&addend).map(|term| term.1).collect();
@@ -180,18 +181,14 @@ impl Builder {
             Entry::Vacant(new) => {
                 let (factors, addend, _) = new.key().clone();
                 let (tensor, modes) = (result.tensor().clone(), result.modes());
-                self.works.push(Work::operation(match (factors.as_slice(), &addend) {
-                    ([only], None) if only.modes().iter().all(|mode| modes.contains(mode)) => {
-                        OperationDescriptor::permutation(only.clone(), tensor, modes, self.compute)
-                    }
-                    _ => OperationDescriptor::sum_product(
-                        factors,
-                        addend,
-                        tensor,
-                        modes,
-                        self.compute,
-                    ),
-                }?)?);
+                let operation = OperationDescriptor::sum_product_or_permutation(
+                    factors,
+                    addend,
+                    tensor,
+                    modes,
+                    self.compute,
+                )?;
+                self.works.push(Work::operation(operation)?);
                 *new.insert(self.works.len() - 1)
             }
         };

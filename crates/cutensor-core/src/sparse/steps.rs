@@ -1,9 +1,9 @@
 //! From a block-sparse sum of products to grouped steps, one for each pair of tensors.
 
 use super::order::Forest;
-use super::table::signature;
 use super::{BlockSparseContraction, BlockSparseDescriptor, BlockSparseOperand, Table};
 use crate::lowering::{Buffer, Candidate, Coefficient, Lowering, Signature, Slot, Step};
+use crate::work::Work;
 use crate::{ComputeType, Mode, OperationDescriptor, PlanOptions, Result, Scalar, network};
 
 pub(super) const ONE: Coefficient = Coefficient::Constant(Scalar::ONE);
@@ -18,7 +18,7 @@ pub(crate) fn lower(
     let (signature, contraction) = (signature(operation), contraction.in_blocks()?);
     let (mut factors, output) = (contraction.factors().to_vec(), contraction.output().diagonal()?);
     if factors.len() > 2 {
-        // The order is to follow what the output needs.
+        // Blocks that reach no block of the output must not count when the order is chosen.
         factors = factors.iter().map(|it| it.meeting(&output)).collect::<Result<_>>()?;
     }
     let forest =
@@ -130,6 +130,33 @@ impl Writer<'_> {
             *operand = BlockSparseOperand::plain(tensor, operand.modes());
         }
         Ok(has_unused)
+    }
+}
+
+impl Table {
+    /// The step on these buffers: one for each input, and the output. It takes α, and β if there is a C.
+    pub(super) fn step(
+        self,
+        compute: ComputeType,
+        inputs: Vec<Slot>,
+        output: Slot,
+        scalars: Vec<Coefficient>,
+    ) -> Result<Step> {
+        let operation = OperationDescriptor::of_blocks(self.operands.clone(), compute)?;
+        let flops = self.sums().iter().map(|sum| sum.flops as u128).fold(0, u128::saturating_add);
+        let work = Work::whole(&operation, &signature(&operation), Some(self), flops)?;
+        Ok(Step::new(work, inputs, vec![output], scalars))
+    }
+}
+
+/// The arguments of a block-sparse `operation`.
+pub(super) fn signature(operation: &OperationDescriptor) -> Signature {
+    let is_in_place = operation.blocks().is_some_and(|it| it.addend_matches_output());
+    Signature {
+        inputs: operation.inputs().iter().map(|input| input.tensor().clone()).collect(),
+        outputs: vec![operation.output().clone()],
+        scalars: vec![operation.arithmetic_type(); operation.scalar_count()],
+        in_place: operation.addend().filter(|_| is_in_place).map(|c| (c, 0)).into_iter().collect(),
     }
 }
 

@@ -1,16 +1,11 @@
-//! One grouped step: the products of blocks, listed under the block of the output that they add to.
+//! A grouped GEMM: the products of blocks, listed under the block of the output that they add to.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::join::{self, Labels};
 use super::{BlockSparseContraction, BlockSparseDescriptor, BlockSparseOperand};
-use crate::lowering::{Coefficient, Signature, Slot, Step};
-use crate::work::Work;
-use crate::{
-    ComputeType, DType, Mode, OperandDescriptor, OperationDescriptor, Result, Scalar,
-    TensorDescriptor,
-};
+use crate::{DType, Mode, OperandDescriptor, Result, Scalar, TensorDescriptor};
 
 /// A block-sparse sum of products of one or two factors, as back ends take it.
 ///
@@ -18,7 +13,7 @@ use crate::{
 /// No operand repeats one. Every block that is named has elements, all within its tensor's buffer.
 #[derive(Debug)]
 pub struct Table {
-    operands: Arc<BlockSparseContraction>,
+    pub(super) operands: Arc<BlockSparseContraction>,
     labels: Vec<Mode>,
     sums: Vec<Sum>,
     products: Vec<[usize; 2]>,
@@ -209,30 +204,5 @@ impl Table {
     pub fn longest_sum(&self) -> f64 {
         let terms = |sum: &Sum| sum.flops / self.output_size(sum) as f64;
         self.sums.iter().map(terms).fold(1.0, f64::max)
-    }
-
-    /// The step on these buffers: one for each input, and the output. It takes α, and β if there is a C.
-    pub(super) fn step(
-        self,
-        compute: ComputeType,
-        inputs: Vec<Slot>,
-        output: Slot,
-        scalars: Vec<Coefficient>,
-    ) -> Result<Step> {
-        let operation = OperationDescriptor::of_blocks(self.operands.clone(), compute)?;
-        let flops = self.sums.iter().map(|sum| sum.flops as u128).fold(0, u128::saturating_add);
-        let work = Work::whole(&operation, &signature(&operation), Some(self), flops)?;
-        Ok(Step::new(work, inputs, vec![output], scalars))
-    }
-}
-
-/// The arguments of a block-sparse `operation`.
-pub(super) fn signature(operation: &OperationDescriptor) -> Signature {
-    let is_in_place = operation.blocks().is_some_and(|it| it.addend_matches_output());
-    Signature {
-        inputs: operation.inputs().iter().map(|input| input.tensor().clone()).collect(),
-        outputs: vec![operation.output().clone()],
-        scalars: vec![operation.arithmetic_type(); operation.scalar_count()],
-        in_place: operation.addend().filter(|_| is_in_place).map(|c| (c, 0)).into_iter().collect(),
     }
 }

@@ -4,7 +4,7 @@ use crate::extents::{Extents, numbered};
 use crate::invalid::Invalid;
 use crate::nest::{NestOperand, NestSpec};
 use crate::operation::Form;
-use crate::program::{Instruction, Program, ProgramBuilder, Store, Value};
+use crate::program::{Coefficient, Instruction, Program, ProgramBuilder, Store, Value};
 use crate::{BinaryOp, OperationDescriptor, ReductionOp, Result};
 
 pub(super) fn spec(operation: &OperationDescriptor) -> Result<NestSpec> {
@@ -59,21 +59,10 @@ fn reduce(
     operands: &[Value],
     factors: usize,
 ) -> Result<Value> {
-    let product = (operands[1..factors].iter()).try_fold(operands[0], |product, &factor| {
-        builder.push(Instruction::Binary(BinaryOp::Mul, product, factor))
-    })?;
-    let value = builder.push(Instruction::Reduce(reduction, product))?;
-    let scaled = builder.push(Instruction::Scale { scalar: 0, value })?;
-    let Some(&value) = operands.get(factors) else {
-        return Ok(scaled);
-    };
-    let addend = builder.push(Instruction::Scale { scalar: 1, value })?;
-    let sum = builder.push(Instruction::Binary(BinaryOp::Add, scaled, addend))?;
-    // An unread C is zero, but its operator may make that infinite, and zero times infinity is NaN.
-    let beta = builder.push(Instruction::Scalar(1))?;
-    let zero = builder.push(Instruction::Constant(builder.dtype(beta), 0))?;
-    let ignores_addend = builder.push(Instruction::Binary(BinaryOp::Equal, beta, zero))?;
-    builder.push(Instruction::Select(ignores_addend, scaled, sum))
+    let product = builder.product(&operands[..factors], builder.dtype(operands[0]))?;
+    let sum = builder.push(Instruction::Reduce(reduction, product))?;
+    let addend = operands.get(factors).map(|&c| (Coefficient::Argument(1), c));
+    builder.epilogue(Coefficient::Argument(0), sum, addend)
 }
 
 fn combine(

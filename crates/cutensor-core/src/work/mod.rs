@@ -39,39 +39,39 @@ struct Parts {
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 struct Listing {
     in_place: Vec<(usize, usize)>,
-    lowering: Option<Shared>,
-    table: Option<Derived>,
+    lowering: Option<SharedLowering>,
+    table: Option<UnkeyedTable>,
 }
 
-/// A table that follows from the work's descriptor, and so tells no two works apart.
+/// A table that equality and hashing skip, since the work's descriptor determines it.
 #[derive(Clone, Debug)]
-struct Derived(Arc<Table>);
+struct UnkeyedTable(Arc<Table>);
 
-impl PartialEq for Derived {
+impl PartialEq for UnkeyedTable {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl Eq for Derived {}
+impl Eq for UnkeyedTable {}
 
-impl Hash for Derived {
+impl Hash for UnkeyedTable {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
-/// A lowering that is equal only to itself.
+/// A lowering that is compared and hashed by its address.
 #[derive(Clone, Debug)]
-struct Shared(Arc<Lowering>);
+struct SharedLowering(Arc<Lowering>);
 
-impl PartialEq for Shared {
+impl PartialEq for SharedLowering {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl Eq for Shared {}
+impl Eq for SharedLowering {}
 
-impl Hash for Shared {
+impl Hash for SharedLowering {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
     }
@@ -101,8 +101,12 @@ impl Work {
         table: Option<Table>,
         flops: u128,
     ) -> Result<Self> {
-        let (kind, nest) = (operation.kind().name(), Nest::listing(signature)?);
-        let (in_place, table) = (signature.in_place.clone(), table.map(|it| Derived(it.into())));
+        let (kind, nest) = (
+            operation.kind().name(),
+            Nest::listing(&signature.inputs, &signature.outputs, &signature.scalars)?,
+        );
+        let (in_place, table) =
+            (signature.in_place.clone(), table.map(|it| UnkeyedTable(it.into())));
         let listing = Some(Listing { in_place, lowering: None, table });
         Ok(Self(Arc::new(Parts {
             kind,
@@ -118,10 +122,13 @@ impl Work {
     pub fn compound(kind: &'static str, lowering: Lowering) -> Result<Self> {
         let steps = lowering.candidates()[0].steps.iter();
         let flops = steps.map(|step| step.work.flops()).fold(0, u128::saturating_add);
-        let (nest, in_place) =
-            (Nest::listing(lowering.signature())?, lowering.signature().in_place.clone());
-        let listing =
-            Some(Listing { in_place, lowering: Some(Shared(Arc::new(lowering))), table: None });
+        let Signature { inputs, outputs, scalars, in_place } = lowering.signature();
+        let (nest, in_place) = (Nest::listing(inputs, outputs, scalars)?, in_place.clone());
+        let listing = Some(Listing {
+            in_place,
+            lowering: Some(SharedLowering(Arc::new(lowering))),
+            table: None,
+        });
         Ok(Self(Arc::new(Parts { kind, nest, operation: None, flops, listing, bounded: None })))
     }
 

@@ -37,7 +37,7 @@ use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut};
 use cutensor_cuda::stream::{Reading, Stream, Writing};
 
 use crate::backend::{Backend, Memory, MemoryMut};
-use crate::plan::{Arguments, Manner};
+use crate::plan::{Arguments, Dispatch};
 use crate::view::start_within;
 use crate::{
     Device, Element, Input, Plan, Result, Scalar, TensorDescriptor, TensorView, TensorViewMut,
@@ -301,5 +301,5 @@ pub unsafe fn execute_in_capture(
     workspace: Option<&mut TensorViewMut<'_>>,
 ) -> Result<()> {
     let workspace = workspace.map(TensorViewMut::view_mut);
-    plan.launch(&mut Arguments { inputs, outputs, scalars, workspace }, Manner::InCapture)
+    plan.launch(&mut Arguments { inputs, outputs, scalars, workspace }, Dispatch::InCapture)
 }

@@ -9,6 +9,7 @@ mod replay;
 mod route;
 mod schedule;
 mod slices;
+mod task;
 mod tuning;
 
 use std::fmt;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use arguments::Arguments;
 pub use arguments::Input;
-pub(crate) use execution::Manner;
+pub(crate) use execution::Dispatch;
 #[cfg(feature = "cuda")]
 pub use planner::explain_for_cuda;
 pub use progress::Progress;
@@ -101,7 +102,7 @@ impl Plan {
         outputs: &mut [TensorViewMut<'_>],
         scalars: &[Scalar],
     ) -> Result<()> {
-        self.launch(&mut Arguments { inputs, outputs, scalars, workspace: None }, Manner::Direct)
+        self.launch(&mut Arguments { inputs, outputs, scalars, workspace: None }, Dispatch::Direct)
     }
 
     /// [Executes](Self::execute) the plan into a new tensor, with every scalar 1.
@@ -194,7 +195,7 @@ impl Plan {
     ) -> Result<()> {
         self.launch(
             &mut Arguments { inputs, outputs, scalars, workspace: Some(workspace.view_mut()) },
-            Manner::Direct,
+            Dispatch::Direct,
         )
     }
 

@@ -5,36 +5,16 @@
 //! list of steps, each with alternatives of its own.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
-use cutensor_core::lowering::{Arena, Basis, Candidate, Lowering, Offer, Phase, Signature};
-use cutensor_core::work::Work;
+use cutensor_core::lowering::{Arena, Basis, Candidate, Offer, Phase};
 
 use super::Schedule;
 use super::route::{Body, Fallback, Route, Routine};
+use super::task::{Alternative, Task, is_refusal};
 use super::tuning::Tuner;
-use crate::backend::{Method, Router};
-use crate::{Device, Engine, Error, ErrorKind, Lower, PlanOptions, Result};
-
-/// What a route is chosen for.
-#[derive(Clone)]
-pub(super) enum Task {
-    Whole(Arc<Lowering>),
-    Step {
-        work: Work,
-        /// The engine that its candidate ties it to.
-        only: Option<Engine>,
-    },
-}
-
-/// One way to do a [`Task`]. Nothing of it is worked out until it is tried.
-#[derive(Clone)]
-pub(super) enum Alternative {
-    Shortcut(&'static str),
-    Candidate { position: usize, why: String },
-    Method(Method),
-}
+use crate::backend::Router;
+use crate::{Device, Error, ErrorKind, Lower, PlanOptions, Result};
 
 pub(super) struct Planner<'a> {
     pub(super) router: Router<'a>,
@@ -216,7 +196,7 @@ impl<'a> Planner<'a> {
         for (position, step) in steps.iter().enumerate() {
             let first = *firsts.entry((&step.work, step.copy.is_some())).or_insert(position);
             if self.tuner.is_some() {
-                let runs = candidate.slicing.runs(step.occasion) as u128;
+                let runs = candidate.slicing.runs(step.condition) as u128;
                 let cost = (step.work.flops() + step.work.bytes()).saturating_mul(runs);
                 costs[first] = costs[first].saturating_add(cost);
             }
@@ -238,7 +218,7 @@ impl<'a> Planner<'a> {
             };
             // A library has no sum of no terms, which only a range of slices ever runs. Nor does
             // cuBLASLt make its own copies.
-            let route = match step.occasion.phase == Phase::Idle || step.copy.is_some() {
+            let route = match step.condition.phase == Phase::Idle || step.copy.is_some() {
                 true => self.route(task, &options.clone().unforced()),
                 false => self.route(task, &options),
             };
@@ -249,8 +229,8 @@ impl<'a> Planner<'a> {
         Ok(Routine::new(candidate, &arena, routed))
     }
 
-    /// The message counts as the caller does: with the slack, and with all that the cap has lost to
-    /// the lists that this is within.
+    /// The message gives the whole plan's need, which includes the slack for alignment and the
+    /// temporaries of the enclosing steps.
     fn check_cap(&self, bytes: usize, options: &PlanOptions) -> Result<()> {
         let cap = self.cap;
         let left =
@@ -263,50 +243,6 @@ impl<'a> Planner<'a> {
         }
         Ok(())
     }
-}
-
-impl Task {
-    pub(super) fn signature(&self) -> Signature {
-        match self {
-            Self::Whole(lowering) => lowering.signature().clone(),
-            Self::Step { work, .. } => work.signature(),
-        }
-    }
-}
-
-impl fmt::Display for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Whole(_) => f.write_str("the operation"),
-            Self::Step { work, .. } => write!(f, "`{}`", work.kind()),
-        }
-    }
-}
-
-impl Alternative {
-    /// Whether it is a candidate in slices. Callers count those, so it cannot stand in for another.
-    pub(super) fn is_sliced(&self, task: &Task) -> bool {
-        matches!((self, task), (&Self::Candidate { position, .. }, Task::Whole(lowering))
-            if lowering.candidates()[position].slicing.count() > 1)
-    }
-}
-
-impl fmt::Display for Alternative {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Shortcut(why) => f.write_str(why),
-            Self::Candidate { why, .. } if !why.is_empty() => f.write_str(why),
-            Self::Candidate { position: 0, .. } => f.write_str("step by step"),
-            Self::Candidate { position, .. } => write!(f, "candidate {}", position + 1),
-            Self::Method(method) => method.fmt(f),
-        }
-    }
-}
-
-/// Whether another alternative may succeed. After any other error something is broken.
-pub(super) fn is_refusal(error: &Error) -> bool {
-    use ErrorKind::{LibraryMissing, OutOfMemory, Unsupported};
-    matches!(error.kind(), Unsupported | LibraryMissing | OutOfMemory)
 }
 
 /// The places that were searched for a library follow its error's first line.

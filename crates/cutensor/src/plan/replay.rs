@@ -1,7 +1,7 @@
 //! Plans replayed as CUDA graphs.
 
 use super::execution::Recorder;
-use super::{Arguments, Manner};
+use super::{Arguments, Dispatch};
 use crate::{Input, Plan, Result, Scalar, TensorViewMut};
 
 /// A [`Plan`] whose repeated executions are one CUDA graph launch, however many steps it has.
@@ -59,7 +59,7 @@ impl Replay {
     ) -> Result<()> {
         self.plan.launch(
             &mut Arguments { inputs, outputs, scalars, workspace: None },
-            Manner::Replayed(&mut self.recorder),
+            Dispatch::Replayed(&mut self.recorder),
         )
     }
 }

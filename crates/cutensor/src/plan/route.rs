@@ -5,15 +5,16 @@ use std::sync::{Arc, OnceLock};
 
 use cutensor_core::launch::{Launch, Outcome, Source};
 use cutensor_core::lowering::{
-    Arena, Buffer, Candidate, Coefficient, Motion, Occasion, Phase, SliceSummary, Slicing, Slot,
-    Step, Turn,
+    Arena, Buffer, Candidate, Coefficient, Motion, Phase, RunCondition, SliceSummary, Slicing,
+    Slot, Step, Turn,
 };
 use cutensor_core::work::Work;
 
 use super::Progress;
-use super::planner::{Planner, Task};
+use super::planner::Planner;
 use super::profile::Laps;
 use super::progress::{self, Meter};
+use super::task::Task;
 use crate::backend::{Backend, Router, Runner, StepPlan};
 use crate::{PlanOptions, Result, Scalar, StepExplanation, Timing};
 
@@ -64,7 +65,7 @@ struct RoutedStep {
     inputs: Vec<Place>,
     outputs: Vec<Place>,
     scalars: Vec<Coefficient>,
-    occasion: Occasion,
+    condition: RunCondition,
     copy: Option<&'static str>,
     label: Option<Arc<str>>,
     work: f64,
@@ -124,7 +125,7 @@ impl Route {
         match &self.body {
             Body::Call(_, work) => visit(work, runs),
             Body::Steps(routine) => routine.steps.iter().for_each(|step| {
-                let runs = runs.saturating_mul(routine.slicing.runs(step.occasion));
+                let runs = runs.saturating_mul(routine.slicing.runs(step.condition));
                 step.route.for_each_call(runs, visit);
             }),
         }
@@ -242,7 +243,7 @@ impl Routine {
         let places = |slots: &[Slot]| slots.iter().map(|slot| Place::of(slot, arena)).collect();
         let steps = routed.map(|(step, route)| {
             let mut work = 0.0;
-            if step.occasion.phase != Phase::Idle {
+            if step.condition.phase != Phase::Idle {
                 route.for_each_call(1, &mut |call, _| work += progress::work(call));
             }
             RoutedStep {
@@ -250,16 +251,16 @@ impl Routine {
                 inputs: places(&step.inputs),
                 outputs: places(&step.outputs),
                 scalars: step.scalars.clone(),
-                occasion: step.occasion,
+                condition: step.condition,
                 copy: step.copy,
                 label: step.label.clone(),
                 work,
             }
         });
         let (steps, slicing): (Vec<_>, _) = (steps.collect(), candidate.slicing.clone());
-        let loop_start = steps.partition_point(|step| step.occasion.phase == Phase::Once);
+        let loop_start = steps.partition_point(|step| step.condition.phase == Phase::Once);
         let total = |steps: &[RoutedStep]| -> f64 {
-            steps.iter().map(|step| step.work * slicing.runs(step.occasion) as f64).sum()
+            steps.iter().map(|step| step.work * slicing.runs(step.condition) as f64).sum()
         };
         Self {
             loop_start,
@@ -279,7 +280,7 @@ impl Routine {
             .steps
             .iter()
             .enumerate()
-            .map(|(at, step)| (at, step, self.slicing.runs_within(step.occasion, slices)));
+            .map(|(at, step)| (at, step, self.slicing.runs_within(step.condition, slices)));
         let launches = steps.filter(|&(.., runs)| runs > 0).flat_map(|(at, step, runs)| {
             let (launches, mut seconds) =
                 (step.route.explain(&(0..1), &[]), seconds.get(at).copied());
@@ -348,7 +349,7 @@ impl Routine {
         }
         if !repeated.is_empty() {
             for turn in self.slicing.turns(execution.slices.clone()) {
-                for step in repeated.iter().filter(|step| turn.includes(step.occasion)) {
+                for step in repeated.iter().filter(|step| turn.includes(step.condition)) {
                     if launch(step, turn)? == Outcome::Declined {
                         return Ok(Outcome::Declined);
                     }

@@ -8,7 +8,7 @@ mod sweep;
 
 use std::rc::Rc;
 
-use super::choice::{most_overhead, roomy};
+use super::choice::{ROOM_DIVISOR, most_overhead, roomy};
 use super::problem::Problem;
 use super::slicer::{Aim, Slicer};
 use super::steps::Terms;
@@ -28,14 +28,14 @@ const SEGMENT_RATIO: f64 = 2.0;
 const PRICE_OF_ROOM: f64 = 1.1;
 
 /// A plan that is not yet written out. Its bytes are the least that any placement needs.
-struct Sketch<'a> {
+struct PlanEstimate<'a> {
     slicer: Rc<Slicer<'a>>,
     checkpoints: Vec<bool>,
     flops: f64,
     bytes: f64,
 }
 
-impl<'a> Sketch<'a> {
+impl<'a> PlanEstimate<'a> {
     fn new(slicer: Rc<Slicer<'a>>, wanted: &[usize], checkpoints: Vec<bool>) -> Self {
         let sweep = Sweep::new(&slicer, wanted, &checkpoints);
         let (flops, bytes) = (sweep.flops(), sweep.bytes());
@@ -59,14 +59,14 @@ pub(crate) fn gradients(
         let steps = (0..wanted.len()).map(|output| zero_fill(operation, signature.output(output)));
         return Ok(vec![Candidate::new("", steps.collect::<Result<_>>()?)]);
     }
-    let write = |sketch: &Sketch<'_>| -> Result<(Candidate, usize)> {
+    let write = |sketch: &PlanEstimate<'_>| -> Result<(Candidate, usize)> {
         let sweep = Sweep::new(&sketch.slicer, wanted, &sketch.checkpoints);
         let candidate = steps::candidate(&sweep, &terms, wanted, signature)?;
         let bytes = options.workspace_cap().map_or(0, |_| Arena::new(&candidate.steps).bytes());
         Ok((candidate, bytes))
     };
     let uncapped =
-        Sketch::new(forward(&problem, &options.clone().uncapped())?.into(), wanted, vec![]);
+        PlanEstimate::new(forward(&problem, &options.clone().uncapped())?.into(), wanted, vec![]);
     let (cap, (candidate, most_bytes)) =
         (options.workspace_cap().unwrap_or(usize::MAX), write(&uncapped)?);
     if most_bytes <= cap {
@@ -82,7 +82,8 @@ pub(crate) fn gradients(
             let (mut candidate, bytes) = write(sketch)?;
             if bytes <= room {
                 candidate.summary.overhead = (sketch.flops / uncapped.flops).max(1.0);
-                candidate.summary.cap_without_overhead = most_bytes.checked_add(most_bytes / 3);
+                candidate.summary.cap_without_overhead =
+                    most_bytes.checked_add(most_bytes / (ROOM_DIVISOR - 1));
                 return Ok(Some((candidate, sketch.flops)));
             }
         }
@@ -112,7 +113,7 @@ fn sketches<'a>(
     wanted: &[usize],
     cap: usize,
     options: &PlanOptions,
-) -> Vec<Sketch<'a>> {
+) -> Vec<PlanEstimate<'a>> {
     let tight = options.clone().with_workspace_cap(cap / MEMORY_RATIO);
     let mut lines = vec![base.clone()];
     lines.extend(forward(base.problem, &tight.with_max_slicing_overhead(f64::INFINITY)));
@@ -122,13 +123,13 @@ fn sketches<'a>(
             orders.into_iter().map(|tree| base.with_tree(tree)).filter(|it| it.bytes().is_finite()),
         );
     }
-    let plain = |slicer: Slicer<'a>| Sketch::new(slicer.into(), wanted, vec![]);
+    let plain = |slicer: Slicer<'a>| PlanEstimate::new(slicer.into(), wanted, vec![]);
     let (mut lines, mut all, mut to_beat) =
         (Vec::from_iter(lines.into_iter().map(plain)), vec![], f64::INFINITY);
     while let Some(line) = (0..lines.len()).min_by_key(|&it| Cost(lines[it].flops))
         && lines[line].flops < to_beat
     {
-        let Sketch { slicer, .. } = lines.remove(line);
+        let PlanEstimate { slicer, .. } = lines.remove(line);
         lines.extend(
             options
                 .sliced_modes()
@@ -141,7 +142,7 @@ fn sketches<'a>(
             (slicer.count() > 1).then(|| Slicer { hoists: false, ..Slicer::clone(&slicer) }.into());
         for slicer in [slicer].into_iter().chain(unhoisted) {
             for checkpoints in checkpoints(&slicer) {
-                let sketch = Sketch::new(slicer.clone(), wanted, checkpoints);
+                let sketch = PlanEstimate::new(slicer.clone(), wanted, checkpoints);
                 // The margin is for gaps between the temporaries too.
                 if sketch.bytes <= roomy(roomy(cap)) as f64 {
                     to_beat = to_beat.min(sketch.flops);

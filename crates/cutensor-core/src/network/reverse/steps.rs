@@ -3,10 +3,10 @@
 
 use std::collections::HashMap;
 
-use super::super::steps::{ONE, Term, Terms, Writer};
+use super::super::steps::{ONE, PlacedOperand, Terms, Writer};
 use super::super::zero_fill;
 use super::sweep::{Move, Read, Sweep, Temporary, Tensor};
-use crate::lowering::{Candidate, Cut, Occasion, Phase, Signature, Slicing, Step};
+use crate::lowering::{Candidate, Cut, Phase, RunCondition, Signature, Slicing, Step};
 use crate::{Result, UnaryOp};
 
 struct Steps<'a> {
@@ -14,9 +14,9 @@ struct Steps<'a> {
     terms: &'a Terms<'a>,
     writer: Writer<'a>,
     /// The gradient of each wanted factor.
-    gradients: HashMap<usize, Term>,
+    gradients: HashMap<usize, PlacedOperand>,
     /// Each temporary, as it was last made.
-    temporaries: Vec<Option<Term>>,
+    temporaries: Vec<Option<PlacedOperand>>,
     steps: Vec<Step>,
 }
 
@@ -36,7 +36,7 @@ pub(super) fn candidate(
         if modes.len() < whole.tensor().rank() || sweep.adds_in_place(factor) {
             steps.steps.push(zero_fill(operation, whole)?);
         }
-        steps.gradients.insert(factor, Term::new(slot, &modes));
+        steps.gradients.insert(factor, PlacedOperand::new(slot, &modes));
     }
     let variants = steps.writer.variants();
     steps.write(Phase::Once)?;
@@ -50,8 +50,8 @@ pub(super) fn candidate(
     let Steps { writer, mut steps, .. } = steps;
     let last = steps.split_off(before);
     for short_pieces in variants {
-        let occasion = Occasion { phase: Phase::Last, short_pieces };
-        steps.extend(last.iter().map(|step| Step { occasion, ..step.clone() }));
+        let condition = RunCondition { phase: Phase::Last, short_pieces };
+        steps.extend(last.iter().map(|step| Step { condition, ..step.clone() }));
     }
     let candidate = writer.finish(steps);
     let cuts: Vec<_> = candidate.slicing.cuts().map(|cut| Cut { is_summed: true, ..cut }).collect();
@@ -72,7 +72,7 @@ impl Steps<'_> {
                 self.temporaries[number] =
                     Some(self.writer.temporary(self.steps.len(), node, length)?);
             }
-            let result = self.term((*result, false), phase)?;
+            let result = self.term((*result).into(), phase)?;
             let factors =
                 factors.iter().map(|&it| self.term(it, phase)).collect::<Result<Vec<_>>>()?;
             let step = match factors.is_empty() {
@@ -84,14 +84,14 @@ impl Steps<'_> {
                     &result,
                 ),
             };
-            let occasion = Occasion { phase, short_pieces: self.writer.short_pieces };
-            self.steps.push(Step { occasion, ..step? });
+            let condition = RunCondition { phase, short_pieces: self.writer.short_pieces };
+            self.steps.push(Step { condition, ..step? });
         }
         Ok(())
     }
 
-    fn term(&self, (tensor, is_conjugated): Read, phase: Phase) -> Result<Term> {
-        let part = |whole: &Term| {
+    fn term(&self, Read { tensor, is_conjugated }: Read, phase: Phase) -> Result<PlacedOperand> {
+        let part = |whole: &PlacedOperand| {
             if phase == Phase::Each { self.writer.piece(whole) } else { Ok(whole.clone()) }
         };
         let mut term = match tensor {

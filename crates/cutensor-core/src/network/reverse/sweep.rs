@@ -20,8 +20,18 @@ pub(super) enum Tensor {
     Temporary(usize),
 }
 
-/// A tensor, and whether it is conjugated.
-pub(super) type Read = (Tensor, bool);
+/// A tensor as a factor of a product.
+#[derive(Clone, Copy)]
+pub(super) struct Read {
+    pub(super) tensor: Tensor,
+    pub(super) is_conjugated: bool,
+}
+
+impl From<Tensor> for Read {
+    fn from(tensor: Tensor) -> Self {
+        Self { tensor, is_conjugated: false }
+    }
+}
 
 /// A tensor with the labels of a node.
 pub(super) struct Temporary {
@@ -81,14 +91,14 @@ impl<'a> Sweep<'a> {
             sweep.is_wanted[node] = pair.iter().any(|&child| sweep.is_wanted[child]);
         }
         let phase = if sweep.is_sliced { Phase::Each } else { Phase::Once };
-        let mut adjoint = ((Tensor::Cotangent, true), ALPHA);
+        let mut adjoint = (Read { tensor: Tensor::Cotangent, is_conjugated: true }, ALPHA);
         if problem.is_broadcast {
             adjoint =
                 sweep.product(tree.root(), vec![adjoint.0], ALPHA, phase, sweep.size(tree.root()));
         }
         sweep.descend(tree.root(), adjoint, phase);
         for (node, sum) in std::mem::take(&mut sweep.sums) {
-            sweep.descend(node, ((sum, false), ONE), Phase::Last);
+            sweep.descend(node, (sum.into(), ONE), Phase::Last);
         }
         sweep.moves.sort_by_key(|it| it.phase != Phase::Once);
         sweep
@@ -109,7 +119,7 @@ impl<'a> Sweep<'a> {
             (self.moves.len(), self.moves.partition_point(|it| it.phase == Phase::Once));
         let mut lives = vec![None; self.temporaries.len()];
         for (time, Move { phase, factors, result, .. }) in self.moves.iter().enumerate() {
-            for tensor in factors.iter().map(|(tensor, _)| tensor).chain([result]) {
+            for tensor in factors.iter().map(|read| &read.tensor).chain([result]) {
                 let &Tensor::Temporary(number) = tensor else { continue };
                 let first = if *phase == Phase::Last { loop_start } else { time };
                 let (first, _) = lives[number].unwrap_or((first, time));
@@ -160,7 +170,7 @@ impl<'a> Sweep<'a> {
                     continue;
                 }
                 let (factors, flops) =
-                    (vec![adjoint, (self.value(sibling, phase), false)], self.step_flops(node));
+                    (vec![adjoint, self.value(sibling, phase).into()], self.step_flops(node));
                 let is_factor = tree.children(child).is_none();
                 if phase == Phase::Each
                     && !(self.repeats[child] && (!is_factor || self.adds_in_place(child)))
@@ -183,8 +193,8 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    fn temporary(&mut self, node: usize, is_whole: bool) -> Tensor {
-        self.temporaries.push(Temporary { node, is_whole });
+    fn temporary(&mut self, temporary: Temporary) -> Tensor {
+        self.temporaries.push(temporary);
         Tensor::Temporary(self.temporaries.len() - 1)
     }
 
@@ -196,15 +206,15 @@ impl<'a> Sweep<'a> {
         phase: Phase,
         flops: f64,
     ) -> Adjoint {
-        let result = self.temporary(node, false);
+        let result = self.temporary(Temporary { node, is_whole: false });
         self.moves.push(Move { phase, scale, factors, result, accumulates: false, flops });
-        ((result, false), ONE)
+        (result.into(), ONE)
     }
 
     /// The adjoint of `node` that all slices add to. It starts as zeros.
     fn sum(&mut self, node: usize) -> Tensor {
         if !self.sums.contains_key(&node) {
-            let (result, phase) = (self.temporary(node, true), Phase::Once);
+            let (result, phase) = (self.temporary(Temporary { node, is_whole: true }), Phase::Once);
             self.moves.push(Move {
                 phase,
                 scale: ONE,
@@ -232,7 +242,7 @@ impl<'a> Sweep<'a> {
         let unary = |factor: usize| operation.inputs()[factor].unary();
         let is_conjugated =
             operation.arithmetic_type().is_complex() && unary(node) != UnaryOp::Conjugate;
-        let has_operator = |read: &Read| matches!(read.0, Tensor::Factor(it) if !matches!(unary(it), UnaryOp::Identity | UnaryOp::Conjugate));
+        let has_operator = |read: &Read| matches!(read.tensor, Tensor::Factor(it) if !matches!(unary(it), UnaryOp::Identity | UnaryOp::Conjugate));
         let (has_alpha, is_negated) =
             (matches!(scale, Coefficient::Argument(_)), unary(node) == UnaryOp::Negate);
         if is_conjugated && (has_alpha || factors.iter().any(has_operator))
@@ -244,7 +254,10 @@ impl<'a> Sweep<'a> {
         self.moves.push(Move {
             phase,
             scale: if is_negated { Coefficient::Constant((-1).into()) } else { scale },
-            factors: factors.into_iter().map(|(it, own)| (it, own != is_conjugated)).collect(),
+            factors: factors
+                .into_iter()
+                .map(|read| Read { is_conjugated: read.is_conjugated != is_conjugated, ..read })
+                .collect(),
             result: Tensor::Gradient(node),
             accumulates: phase == Phase::Each,
             flops,
@@ -262,12 +275,12 @@ impl<'a> Sweep<'a> {
         }
         for node in missing.into_iter().rev() {
             let factors = match tree.children(node) {
-                Some(pair) => pair.map(|child| (self.at_hand(child), false)).into(),
-                None => vec![(Tensor::Factor(node), false)],
+                Some(pair) => pair.map(|child| self.at_hand(child).into()).into(),
+                None => vec![Tensor::Factor(node).into()],
             };
             let phase = if self.repeats[node] { phase } else { Phase::Once };
-            let ((value, _), _) = self.product(node, factors, ONE, phase, self.step_flops(node));
-            self.values[node] = Some(value);
+            let (value, _) = self.product(node, factors, ONE, phase, self.step_flops(node));
+            self.values[node] = Some(value.tensor);
             if self.is_checkpoint(node) {
                 self.forget_segment(node);
             }

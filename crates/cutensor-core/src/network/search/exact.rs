@@ -8,6 +8,12 @@ const PATCH: usize = 8;
 /// The most tensors whose subsets are ever listed.
 pub(super) const MOST_TENSORS: usize = 16;
 
+/// Polishing passes over a step that costs less than the mean step over this. That threshold, as a
+/// share of the whole tree, is kept between the reciprocals of the two bounds.
+const CHEAP_STEP_DIVISOR: usize = 4;
+const LEAST_TREE_DIVISOR: usize = 64;
+const MOST_TREE_DIVISOR: usize = 1024;
+
 /// The splits that the search of `tensors` weighs.
 pub(super) fn splits(tensors: usize) -> f64 {
     3f64.powi(tensors as i32) / 2.0
@@ -28,7 +34,9 @@ pub(super) fn best(network: &Network, limit: f64) -> Tree {
 /// Gives the patch under each costly step its best order with no result larger than `limit`. One that
 /// has such a result gets rid of it if it can, at any cost. Returns the splits weighed too.
 pub(super) fn polish(network: &Network, mut tree: Tree, limit: f64) -> (Tree, f64) {
-    let costly = tree.flops(network) / (4 * tree.pairs.len()).clamp(64, 1024) as f64;
+    let divisor =
+        (CHEAP_STEP_DIVISOR * tree.pairs.len()).clamp(LEAST_TREE_DIVISOR, MOST_TREE_DIVISOR);
+    let costly = tree.flops(network) / divisor as f64;
     let mut patches = 0.0;
     let mut stack = vec![tree.root()];
     while let Some(node) = stack.pop() {

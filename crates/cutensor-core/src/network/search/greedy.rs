@@ -3,11 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
-use crate::network::tree::{Cost, Growth, HUGE, Label, Network, Pair, Tree, union};
+use crate::network::tree::{Cost, HUGE, Label, Network, Pair, Tree, TreeBuilder, union};
 
 /// How many of a label's holders are looked at. A batch label may have thousands, and looking at
 /// all of them for each would be quadratic.
 const HOLDERS_SEEN: usize = 32;
+
+/// A label with more holders than this is given an infinite cost, without working that out.
+const MOST_HOLDERS_COSTED: usize = 4 * HOLDERS_SEEN;
 
 /// How many neighbours of a node are weighed as its partner.
 const NEIGHBOURS_SEEN: usize = 96;
@@ -29,7 +32,7 @@ pub(super) fn by_labels(network: &Network) -> Option<Tree> {
             continue;
         };
         // Spans are costly to find for the many labels of a result that is hopeless anyway.
-        for &other in pass.growth.tree.labels[node].iter().take(NEIGHBOURS_SEEN) {
+        for &other in pass.builder.tree.labels[node].iter().take(NEIGHBOURS_SEEN) {
             if let Some(old) = costs[other] {
                 queue.remove(&(old, other));
             }
@@ -48,12 +51,12 @@ pub(super) fn partly(
 ) -> (Tree, Vec<usize>) {
     let mut pass = Pass::new(network);
     pass.contract_neighbours(|pass, pair| {
-        let result = network.size(pass.growth.result(pair));
+        let result = network.size(pass.builder.result(pair));
         let gain = result - pass.sizes[pair[0]] - pass.sizes[pair[1]];
-        is_wanted(&pass.growth.tree, pair, result).then_some(gain)
+        is_wanted(&pass.builder.tree, pair, result).then_some(gain)
     });
     let left = pass.waiting();
-    (pass.growth.tree, left)
+    (pass.builder.tree, left)
 }
 
 /// A pair that could be contracted, after its score and its index combinations.
@@ -61,7 +64,7 @@ type Offer = Reverse<(Cost, Cost, Pair)>;
 
 struct Pass<'a> {
     network: &'a Network,
-    growth: Growth,
+    builder: TreeBuilder,
     sizes: Vec<f64>,
     is_waiting: Vec<bool>,
     /// For each label, the waiting nodes that have it.
@@ -71,11 +74,11 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn new(network: &'a Network) -> Self {
-        let (growth, holders) =
-            (Growth::new(network), vec![BTreeSet::new(); network.extents.len()]);
+        let (builder, holders) =
+            (TreeBuilder::new(network), vec![BTreeSet::new(); network.extents.len()]);
         let mut pass = Self {
             network,
-            growth,
+            builder,
             sizes: vec![],
             is_waiting: vec![],
             holders,
@@ -86,10 +89,10 @@ impl<'a> Pass<'a> {
     }
 
     fn admit(&mut self, node: usize) {
-        self.sizes.push(self.growth.tree.size(self.network, node));
+        self.sizes.push(self.builder.tree.size(self.network, node));
         self.is_hopeless |= self.sizes[node] >= HUGE;
         self.is_waiting.push(true);
-        for &label in &self.growth.tree.labels[node] {
+        for &label in &self.builder.tree.labels[node] {
             self.holders[label].insert(node);
         }
     }
@@ -97,17 +100,17 @@ impl<'a> Pass<'a> {
     fn contract(&mut self, pair: Pair) -> usize {
         for node in pair {
             self.is_waiting[node] = false;
-            for &label in &self.growth.tree.labels[node] {
+            for &label in &self.builder.tree.labels[node] {
                 self.holders[label].remove(&node);
             }
         }
-        let node = self.growth.contract(pair);
+        let node = self.builder.contract(pair);
         self.admit(node);
         node
     }
 
     fn points(&self, [a, b]: Pair) -> Cost {
-        let labels = union(&self.growth.tree.labels[a], &self.growth.tree.labels[b]);
+        let labels = union(&self.builder.tree.labels[a], &self.builder.tree.labels[b]);
         Cost(self.network.size(labels.map(|(label, _)| label)))
     }
 
@@ -139,7 +142,7 @@ impl<'a> Pass<'a> {
     /// The pairs of `node` with earlier neighbours, the best last.
     fn offers(&self, node: usize, score: impl Fn(&Self, Pair) -> Option<f64>) -> Vec<Offer> {
         let mut neighbours: Vec<usize> = Vec::new();
-        for &label in &self.growth.tree.labels[node] {
+        for &label in &self.builder.tree.labels[node] {
             neighbours.extend(self.holders[label].range(..node).rev().take(HOLDERS_SEEN));
         }
         neighbours.sort_unstable();
@@ -170,11 +173,11 @@ impl<'a> Pass<'a> {
         if self.network.is_output[label] || holders.is_empty() {
             return None;
         }
-        if holders.len() > 4 * HOLDERS_SEEN {
+        if holders.len() > MOST_HOLDERS_COSTED {
             return Some(Cost(f64::INFINITY));
         }
         let mut labels: Vec<_> =
-            holders.iter().flat_map(|&node| &self.growth.tree.labels[node]).copied().collect();
+            holders.iter().flat_map(|&node| &self.builder.tree.labels[node]).copied().collect();
         labels.sort();
         labels.dedup();
         Some(Cost(self.network.size(labels)))
@@ -182,9 +185,9 @@ impl<'a> Pass<'a> {
 
     fn finish(mut self, greed: f64) -> Option<Tree> {
         self.contract_neighbours(|pass, pair| {
-            let result = pass.network.size(pass.growth.result(pair));
+            let result = pass.network.size(pass.builder.result(pair));
             Some(result - greed * (pass.sizes[pair[0]] + pass.sizes[pair[1]]))
         });
-        self.smallest_first(self.waiting()).map(|_| self.growth.tree)
+        self.smallest_first(self.waiting()).map(|_| self.builder.tree)
     }
 }

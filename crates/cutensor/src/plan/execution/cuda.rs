@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUstream;
 use cutensor_core::launch::Source;
 use cutensor_cuda::stream::{Queue, Recording, Stream};
 
-use super::{Manner, Tables};
+use super::{Dispatch, Tables};
 use crate::backend::{Memory, MemoryMut, Runner};
 use crate::plan::arguments::{Bindings, Locate};
 use crate::plan::{Arguments, Plan};
@@ -40,10 +40,10 @@ pub(super) unsafe fn run(
     stream: &Stream,
     arguments: &mut Arguments<'_, '_>,
     tables: &mut Tables,
-    manner: Manner<'_>,
+    dispatch: Dispatch<'_>,
 ) -> Result<()> {
     let schedule = &plan.schedule;
-    let mut queue = if matches!(manner, Manner::InCapture) {
+    let mut queue = if matches!(dispatch, Dispatch::InCapture) {
         stream.begin_in_capture()
     } else {
         stream.begin()
@@ -56,11 +56,11 @@ pub(super) unsafe fn run(
     // SAFETY: the bindings are checked, the queue has ordered their memory on `target`, and it will
     // order every later use and release after the launches.
     let launched = unsafe {
-        match manner {
-            Manner::Replayed(recorder) if schedule.is_recordable => {
+        match dispatch {
+            Dispatch::Replayed(recorder) if schedule.is_recordable => {
                 recorder.launch(plan, stream, tables, target)
             }
-            Manner::Replayed(_) | Manner::Direct | Manner::Timed(_) | Manner::InCapture => {
+            Dispatch::Replayed(_) | Dispatch::Direct | Dispatch::Timed(_) | Dispatch::InCapture => {
                 launch(plan, tables, target)
             }
         }
@@ -153,9 +153,9 @@ impl Recorder {
     }
 }
 
-/// Compares bits: −0 is another argument than 0, and NaN the same as itself.
+/// Whether a graph recorded with one can be replayed for the other.
 fn are_identical(recorded: &Bindings, given: &Bindings) -> bool {
-    let bits = |scalar: &Scalar| (scalar.to_bits(DType::ComplexF64), scalar.to_integer());
+    let bits = |scalar: &Scalar| scalar.key();
     let source_bits = |source: &Source| match source {
         Source::Address(address) => Ok(*address),
         Source::Value(value) => Err(bits(value)),

@@ -14,8 +14,8 @@ use super::arguments::Bindings;
 use super::profile::Laps;
 use super::route::StepTables;
 use super::{Arguments, Plan};
-use crate::Result;
 use crate::backend::Backend;
+use crate::{Explanation, Input, Result, TensorViewMut};
 
 /// With no GPU back end there is nothing to record.
 #[cfg(not(feature = "cuda"))]
@@ -23,7 +23,7 @@ use crate::backend::Backend;
 pub(crate) struct Recorder {}
 
 /// How the steps reach a stream. The CPU runs them directly whatever this says.
-pub(crate) enum Manner<'a> {
+pub(crate) enum Dispatch<'a> {
     Direct,
     /// One at a time, with a clock on each.
     Timed(Laps),
@@ -46,17 +46,31 @@ thread_local! {
 }
 
 impl Plan {
+    /// Executes a plan that has no scalars and no slices, waiting for each step, and explains it with
+    /// their times.
+    #[doc(hidden)]
+    pub fn profile(
+        &self,
+        inputs: &[Input<'_>],
+        outputs: &mut [TensorViewMut<'_>],
+    ) -> Result<Explanation> {
+        let laps = Laps::default();
+        let arguments = &mut Arguments { inputs, outputs, scalars: &[], workspace: None };
+        self.launch(arguments, Dispatch::Timed(laps.clone()))?;
+        Ok(self.schedule.explain(&self.slices, &laps.seconds()))
+    }
+
     pub(crate) fn launch(
         &self,
         arguments: &mut Arguments<'_, '_>,
-        manner: Manner<'_>,
+        dispatch: Dispatch<'_>,
     ) -> Result<()> {
         arguments.check(&self.schedule, &self.device)?;
         let mut tables = TABLES.try_with(Cell::take).ok().flatten().unwrap_or_default();
         tables.bindings.slices = self.slices.clone();
         tables.bindings.progress.clone_from(&self.progress);
         tables.bindings.laps =
-            if let Manner::Timed(laps) = &manner { Some(laps.clone()) } else { None };
+            if let Dispatch::Timed(laps) = &dispatch { Some(laps.clone()) } else { None };
         let outcome = match self.device.0.backend {
             #[cfg(feature = "cpu")]
             // SAFETY: the arguments were checked for this schedule and its device.
@@ -64,7 +78,7 @@ impl Plan {
             #[cfg(feature = "cuda")]
             // SAFETY: the arguments were checked for this schedule and its device.
             Backend::Cuda(ref stream) => unsafe {
-                cuda::run(self, stream, arguments, &mut tables, manner)
+                cuda::run(self, stream, arguments, &mut tables, dispatch)
             },
         };
         // A thread that is exiting has nowhere to keep them.

@@ -15,8 +15,9 @@ use std::time::{Duration, Instant};
 use cutensor_core::lowering::{Basis, Candidate};
 use cutensor_core::work::Work;
 
-use super::planner::{Alternative, Planner, Task, is_refusal};
+use super::planner::Planner;
 use super::route::Route;
+use super::task::{Alternative, Task, is_refusal};
 use crate::{Device, ErrorKind, PlanOptions, Result, Timing};
 use race::Contender;
 
@@ -189,7 +190,7 @@ impl<'a> Planner<'a> {
         all
     }
 
-    /// The reference, where forcing an engine has taken it out of the race.
+    /// The reference alternative, if a forced engine rules it out. It then runs only to check the others.
     fn referee(&self, task: &Task, options: &PlanOptions) -> Option<Alternative> {
         let reference =
             |options| self.ordinary(task, options).into_iter().find(Alternative::is_reference);

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::scratch::Scratch;
 use super::tolerance::Tolerance;
-use crate::plan::planner::{Alternative, Task, is_refusal};
 use crate::plan::route::Route;
+use crate::plan::task::{Alternative, Task, is_refusal};
 use crate::plan::{Plan, Schedule};
 use crate::{Device, PlanOptions, Result, Timing};
 
@@ -27,7 +27,7 @@ const HOPELESS: f64 = 1.5;
 /// Besides the default, only this many leaders are sampled after the first round.
 const FINALISTS: usize = 3;
 
-/// A shorter run is repeated within a sample, up to [`MOST_REPEATS`] times, to outlast the clock's grain.
+/// A shorter run is repeated within a sample, up to [`MOST_REPEATS`] times, because of the clock's resolution.
 const SHORTEST_SAMPLE_SECONDS: f64 = 20e-6;
 const MOST_REPEATS: f64 = 256.0;
 
@@ -153,7 +153,7 @@ pub(super) fn run(
         }
     }
 
-    // In rotation, so that a change in the device's speed meets all alike.
+    // Round robin, so that a drift in the device's speed affects all alike.
     for round in 1..MOST_ROUNDS {
         let finalists = finalists(contenders);
         let is_steady =

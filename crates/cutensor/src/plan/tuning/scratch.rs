@@ -1,11 +1,12 @@
 //! The tensors on which a task's alternatives are timed. A caller's would not do: a step that
 //! accumulates cannot be repeated on them, and planning has none.
 
+use cutensor_core::TypeClass;
 use cutensor_core::nest::Access;
 
 use super::tolerance::{Expected, Tolerance};
 use crate::plan::Plan;
-use crate::plan::planner::Task;
+use crate::plan::task::Task;
 use crate::{
     Complex, DType, Device, Error, ErrorKind, Input, Result, Scalar, Tensor, TensorDescriptor,
     TensorView, TensorViewMut,
@@ -197,11 +198,11 @@ impl Buffer {
 /// neither overflow nor hide a wrong term.
 fn element(dtype: DType, position: Option<usize>, random: &mut fastrand::Rng) -> Scalar {
     let mut part = || (0.5 + random.f64() / 2.0) * if random.bool() { 1.0 } else { -1.0 };
-    match position {
-        _ if dtype.is_complex() => Complex::new(part(), part()).into(),
-        _ if dtype.is_float() => part().into(),
-        _ if dtype == DType::Bool => random.bool().into(),
-        Some(position) => (position as u64).into(),
-        None => ((part() * 100.0) as i64).into(),
+    match (dtype.class(), position) {
+        (TypeClass::Complex, _) => Complex::new(part(), part()).into(),
+        (TypeClass::Float, _) => part().into(),
+        (TypeClass::Bool, _) => random.bool().into(),
+        (TypeClass::Unsigned | TypeClass::Signed, Some(position)) => (position as u64).into(),
+        (TypeClass::Unsigned | TypeClass::Signed, None) => ((part() * 100.0) as i64).into(),
     }
 }

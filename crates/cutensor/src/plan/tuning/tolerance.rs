@@ -18,6 +18,8 @@ const MANY_RESULTS: usize = 16;
 const MOST_CANCELLATION: f64 = 1.0 / 16.0;
 
 const TF32_EPSILON: f64 = 1.0 / 1024.0;
+/// Single precision that is emulated by a few narrower products loses about three bits.
+const EMULATED_EPSILON: f64 = 8.0 * f32::EPSILON as f64;
 
 pub(super) struct Tolerance {
     /// The error of the arithmetic, as a share of the results' typical size.
@@ -39,8 +41,7 @@ impl Tolerance {
             factors = factors.max(match work.descriptor().map(|it| it.compute_type()) {
                 Some(ComputeType::BF16) => bf16::EPSILON.to_f64(),
                 Some(ComputeType::F16 | ComputeType::TF32) => TF32_EPSILON,
-                // These emulations lose a few bits.
-                Some(ComputeType::TF32x3 | ComputeType::F16x4) => 8.0 * f64::from(f32::EPSILON),
+                Some(ComputeType::TF32x3 | ComputeType::F16x4) => EMULATED_EPSILON,
                 _ => 0.0,
             });
             terms += work.table().map_or(nest.reduced_size() as f64, |it| it.longest_sum());
