@@ -16,7 +16,7 @@ use crate::error::DriverCall;
 struct Counts {
     captures: usize,
     /// Those that wait for captures to end count too, so that new captures cannot starve them.
-    disturbances: usize,
+    blockers: usize,
 }
 
 static CAPTURE_ENDED: Condvar = Condvar::new();
@@ -26,19 +26,19 @@ thread_local! {
 }
 
 fn counts() -> MutexGuard<'static, Counts> {
-    static COUNTS: Mutex<Counts> = Mutex::new(Counts { captures: 0, disturbances: 0 });
+    static COUNTS: Mutex<Counts> = Mutex::new(Counts { captures: 0, blockers: 0 });
     COUNTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// While this lives, its thread is capturing and no [`Disturbance`] begins.
+/// While this lives, its thread is capturing and no [`CaptureBlocker`] begins.
 #[derive(Debug)]
 pub(crate) struct Capturing(PhantomData<*const ()>);
 
 impl Capturing {
-    /// For a capture of our own, unless it would be disturbed. This never waits.
+    /// For a capture of our own, unless it is blocked. This never waits.
     pub(crate) fn try_begin() -> Option<Self> {
         let mut counts = counts();
-        (counts.disturbances == 0).then(|| Self::counted(&mut counts))
+        (counts.blockers == 0).then(|| Self::counted(&mut counts))
     }
 
     /// For a capture of the caller's, which has begun already.
@@ -62,14 +62,14 @@ impl Drop for Capturing {
 }
 
 /// While this lives, no capture of our own begins.
-pub(crate) struct Disturbance(());
+pub(crate) struct CaptureBlocker(());
 
-impl Disturbance {
+impl CaptureBlocker {
     /// For work that can be put off, unless a capture is under way. This never waits.
     pub(crate) fn try_begin() -> Option<Self> {
         let mut counts = counts();
         (counts.captures == 0).then(|| {
-            counts.disturbances += 1;
+            counts.blockers += 1;
             Self(())
         })
     }
@@ -78,15 +78,15 @@ impl Disturbance {
     pub(crate) fn begin(activity: &str) -> Result<Self> {
         refuse_on_this_thread(activity)?;
         let mut counts = counts();
-        counts.disturbances += 1;
+        counts.blockers += 1;
         drop(CAPTURE_ENDED.wait_while(counts, |counts| counts.captures > 0));
         Ok(Self(()))
     }
 }
 
-impl Drop for Disturbance {
+impl Drop for CaptureBlocker {
     fn drop(&mut self) {
-        counts().disturbances -= 1;
+        counts().blockers -= 1;
     }
 }
 

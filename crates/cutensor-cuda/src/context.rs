@@ -14,12 +14,12 @@ use cutensor_core::{Error, ErrorKind, Result};
 
 use crate::deferred::{Deferred, Retired};
 use crate::error::DriverCall;
-use crate::kernel::ModuleCache;
+use crate::kernel::{Compiler, ModuleCache};
 use crate::lazy_handle::LazyHandle;
 use crate::library::Handle;
 use crate::plan::{PlanKey, Planned};
 use crate::stream::Unfreed;
-use crate::{Target, cublaslt, driver, installation};
+use crate::{Target, cublaslt, driver, installation, loader};
 
 /// How many planned steps a context remembers.
 const CACHED_PLANS: usize = 1024;
@@ -53,7 +53,7 @@ impl Context {
     /// # Errors
     /// If there is no driver or no such GPU.
     pub fn open(ordinal: usize) -> Result<Arc<Self>> {
-        let count = installation::device_count()?;
+        let count = loader::device_count()?;
         if ordinal >= count {
             let message = format!("there is no CUDA device {ordinal}: the driver shows {count}");
             return Err(Error::new(ErrorKind::Invalid, message));
@@ -79,7 +79,7 @@ impl Context {
     }
 
     fn new(cuda: &Arc<CudaContext>) -> Result<Self> {
-        installation::check_driver()?;
+        loader::check_driver()?;
         let device = cuda.cu_device();
         let attribute = |attribute| {
             // SAFETY: the device is that of a live context.
@@ -123,7 +123,7 @@ impl Context {
     /// # Errors
     /// If cuTENSOR does not load.
     pub fn installed_target(&self) -> Result<Target> {
-        Ok(self.target.with_cutensor_version(installation::cutensor()?.version()))
+        Ok(self.target.with_cutensor_version(loader::cutensor()?.version()))
     }
 
     /// The GPU's name.
@@ -171,7 +171,7 @@ impl Context {
         }
         // cuTENSOR looks at the GPU when it makes a handle.
         self.handle()?;
-        installation::runnable_compiler()?.nearest_architecture(found)?;
+        Compiler::runnable()?.nearest_architecture(found)?;
         self.is_ready.store(true, Ordering::Relaxed);
         Ok(())
     }
@@ -182,23 +182,23 @@ impl Context {
 
     /// The cuTENSOR handle, made on first need.
     pub(crate) fn handle(&self) -> Result<Arc<Handle>> {
-        Handle::get(&self.handle, self)
+        Handle::get(&self.handle, &self.cuda)
     }
 
     /// A second handle, on which nothing is executed, so that compiling holds up no launch.
     pub(crate) fn jit_handle(&self) -> Result<Arc<Handle>> {
-        Handle::get(&self.jit_handle, self)
+        Handle::get(&self.jit_handle, &self.cuda)
     }
 
     /// The cuBLASLt handle, made on first need.
     pub(crate) fn cublaslt_handle(&self) -> Result<Arc<cublaslt::Handle>> {
-        self.cublaslt_handle.get(self)
+        self.cublaslt_handle.get(&self.cuda)
     }
 
     /// Makes the libraries' handles now if it can, since a capture cannot.
     pub(crate) fn prepare_handles(&self) {
-        self.handle.prepare(self);
-        self.cublaslt_handle.prepare(self);
+        self.handle.prepare(&self.cuda);
+        self.cublaslt_handle.prepare(&self.cuda);
     }
 
     pub(crate) fn modules(&self) -> &ModuleCache {

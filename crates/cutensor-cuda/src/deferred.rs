@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::{CudaContext, result};
 
-use crate::captures::Disturbance;
+use crate::captures::CaptureBlocker;
 use crate::driver;
 
 /// How many dropped objects are worth a synchronisation.
@@ -33,14 +33,14 @@ impl Retired {
     /// Destroys the objects if there are many. During a capture, or if the driver fails, they wait
     /// for the next time.
     pub(crate) fn collect_if_due(&self) {
-        let (_disturbance, batch) = {
+        let (_blocker, batch) = {
             let mut objects = self.objects.lock().unwrap_or_else(PoisonError::into_inner);
             if objects.len() < BATCH {
                 return;
             }
             // Waiting could deadlock: a capture may need a lock that the caller holds.
-            let Some(disturbance) = Disturbance::try_begin() else { return };
-            (disturbance, mem::take(&mut *objects))
+            let Some(blocker) = CaptureBlocker::try_begin() else { return };
+            (blocker, mem::take(&mut *objects))
         };
         if !self.wait_until_idle() {
             self.objects.lock().unwrap_or_else(PoisonError::into_inner).extend(batch);

@@ -3,10 +3,12 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use cudarc::driver::CudaContext;
 use cutensor_core::Result;
 
-use crate::Context;
-use crate::captures::Disturbance;
+use crate::captures::CaptureBlocker;
+use crate::driver;
+use crate::error::DriverCall;
 
 /// The handle of one of NVIDIA's libraries.
 pub(crate) trait LibraryHandle: Sized {
@@ -17,8 +19,8 @@ pub(crate) trait LibraryHandle: Sized {
 
     fn load() -> Result<&'static Self::Library>;
 
-    /// Makes a handle for the context, which it binds.
-    fn new(context: &Context, library: &'static Self::Library) -> Result<Self>;
+    /// Makes a handle for the context, which is bound.
+    fn new(context: &Arc<CudaContext>, library: &'static Self::Library) -> Result<Self>;
 }
 
 pub(crate) struct LazyHandle<H>(Mutex<Option<Arc<H>>>);
@@ -32,22 +34,22 @@ impl<H> Default for LazyHandle<H> {
 impl<H: LibraryHandle> LazyHandle<H> {
     /// The first call waits for other threads' captures, so its caller must hold no lock that their
     /// launches take. In a capture of this thread's, it fails.
-    pub(crate) fn get(&self, context: &Context) -> Result<Arc<H>> {
+    pub(crate) fn get(&self, context: &Arc<CudaContext>) -> Result<Arc<H>> {
         if let Some(handle) = self.made() {
             return Ok(handle);
         }
         let library = H::load()?;
         // Before the lock, which the capture that this waits for may take.
-        let disturbance = Disturbance::begin(H::ACTIVITY)?;
-        self.make(context, library, &disturbance)
+        let blocker = CaptureBlocker::begin(H::ACTIVITY)?;
+        self.make(context, library, &blocker)
     }
 
     /// Makes the handle unless that would mean waiting. [`get`](Self::get) meets any failure again.
-    pub(crate) fn prepare(&self, context: &Context) {
+    pub(crate) fn prepare(&self, context: &Arc<CudaContext>) {
         if self.made().is_none()
             && let Ok(library) = H::load()
-            && let Some(disturbance) = Disturbance::try_begin()
-            && let Err(error) = self.make(context, library, &disturbance)
+            && let Some(blocker) = CaptureBlocker::try_begin()
+            && let Err(error) = self.make(context, library, &blocker)
         {
             tracing::debug!(%error, "{} failed", H::ACTIVITY);
         }
@@ -59,13 +61,16 @@ impl<H: LibraryHandle> LazyHandle<H> {
 
     fn make(
         &self,
-        context: &Context,
+        context: &Arc<CudaContext>,
         library: &'static H::Library,
-        _: &Disturbance,
+        _: &CaptureBlocker,
     ) -> Result<Arc<H>> {
         match &mut *self.lock() {
             Some(handle) => Ok(handle.clone()),
-            vacant => Ok(vacant.insert(Arc::new(H::new(context, library)?)).clone()),
+            vacant => {
+                driver::bind(context).named("binding the CUDA context")?;
+                Ok(vacant.insert(Arc::new(H::new(context, library)?)).clone())
+            }
         }
     }
 

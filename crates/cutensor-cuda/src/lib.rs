@@ -15,14 +15,17 @@ mod installation;
 pub mod kernel;
 mod lazy_handle;
 mod library;
+mod loader;
 mod plan;
 mod route;
 pub mod stream;
 mod target;
 
 pub use context::Context;
-pub use installation::{Installation, InstalledLibrary, device_count};
+pub use installation::{Installation, InstalledLibrary};
+#[cfg(feature = "selftest")]
 pub use library::{Probe, ProbeSet, probe};
+pub use loader::device_count;
 pub use plan::StepPlan;
-pub use route::Alternative;
+pub use route::{Alternative, Description};
 pub use target::{Capabilities, Target};

@@ -83,6 +83,7 @@ impl Installation {
     }
 }
 
+#[cfg(feature = "selftest")]
 impl crate::Device {
     /// Asks cuTENSOR what its documentation leaves open, for the command's self-test.
     #[doc(hidden)]

@@ -63,7 +63,7 @@ pub use cutensor_core::{
     OperationDescriptor, OperationKind, PlanOptions, ReductionOp, Result, Scalar, SearchEffort,
     StepExplanation, TensorDescriptor, Timing, UnaryOp, WorkspacePreference,
 };
-#[cfg(feature = "cuda")]
+#[cfg(feature = "selftest")]
 #[doc(hidden)]
 pub use cutensor_cuda::{Probe, ProbeSet};
 pub use device::Device;

@@ -2,8 +2,6 @@
 //!
 //! All loads come before all stores, which is what lets an input be an output's memory.
 
-use std::collections::BTreeMap;
-
 use cutensor_core::nest::{Nest, Rows};
 use cutensor_core::program::{Instruction, Store, Value};
 
@@ -11,14 +9,11 @@ use super::arguments::Binding;
 use super::expression::{self, element_type, value_type};
 use super::lanes::{Cut, Lanes};
 use super::transfer::{self, Load, Transfer};
-use super::writer::{Writer, emit};
+use super::writer::{Emit, KnownValues, Writer, emit};
 
-/// Values that are already at hand, each with an expression for it that may use `lane`.
-pub(super) type Known = BTreeMap<Value, String>;
-
-/// What an evaluation is for.
+/// What an evaluation must produce.
 #[derive(Default)]
-pub(super) struct Goal {
+pub(super) struct Targets {
     /// Values that `statements` use.
     pub values: Vec<Value>,
     /// Run for each lane that exists.
@@ -26,7 +21,7 @@ pub(super) struct Goal {
     pub stores: Vec<Store>,
 }
 
-impl Goal {
+impl Targets {
     pub fn storing(stores: impl IntoIterator<Item = Store>) -> Self {
         Self { stores: stores.into_iter().collect(), ..Self::default() }
     }
@@ -37,59 +32,60 @@ impl Goal {
     }
 
     /// All the values that it needs, in order.
-    fn values_given(&self, nest: &Nest, known: &Known) -> Vec<Value> {
+    fn values_given(&self, nest: &Nest, known: &KnownValues) -> Vec<Value> {
         nest.program().reached(self.roots(), |value| known.contains_key(&value))
     }
 }
 
-/// The evaluation of several packs by one thread, which loads them all before it uses any.
+/// Thread coarsening: one thread takes several packs, in *turns*, and loads them all before it uses any.
 pub(super) struct Turns<'a> {
     pub count: usize,
     /// The highest `count` that registers allow.
     pub most: usize,
     lanes: Lanes,
     loads: Vec<Load>,
-    known: &'a Known,
-    goal: &'a Goal,
+    known: &'a KnownValues,
+    targets: &'a Targets,
 }
 
 impl<'a> Turns<'a> {
-    pub fn new(nest: &Nest, lanes: Lanes, known: &'a Known, goal: &'a Goal) -> Self {
+    pub fn new(nest: &Nest, lanes: Lanes, known: &'a KnownValues, targets: &'a Targets) -> Self {
         let is_read_at_each_point = |strides: &[isize]| strides.iter().any(|&stride| stride != 0);
         let loads =
-            transfer::loads(nest, &goal.values_given(nest, known), known, is_read_at_each_point);
+            transfer::loads(nest, &targets.values_given(nest, known), known, is_read_at_each_point);
         let [count, most] = transfer::turns(nest, lanes, &loads);
-        Self { count, most, lanes, loads, known, goal }
+        Self { count, most, lanes, loads, known, targets }
     }
 
-    /// `enter` opens one scope, in which the pack of `turn` exists and has its indices.
-    pub fn evaluate(&self, writer: &mut Writer, enter: impl Fn(&mut Writer)) {
+    /// `within_pack` calls its second argument in a scope where the pack of `turn` exists and has its
+    /// indices.
+    pub fn evaluate(
+        &self,
+        writer: &mut Writer,
+        within_pack: impl Fn(&mut Writer, &dyn Fn(&mut Writer)),
+    ) {
         let for_each_turn = |writer: &mut Writer, body: &dyn Fn(&mut Writer)| {
-            writer.unrolled_loop("turn", self.count);
-            enter(writer);
-            body(writer);
-            writer.line("}");
-            writer.line("}");
+            writer.unrolled("turn", self.count, |writer| within_pack(writer, body));
         };
         let mut known = self.known.clone();
         if self.count > 1 {
             writer.declare_packs(self.lanes, &self.loads, (self.count, "turn"), &mut known);
             for_each_turn(writer, &|writer| writer.load_packs(self.lanes, &self.loads, "turn"));
         }
-        for_each_turn(writer, &|writer| writer.evaluate(self.lanes, &known, self.goal));
+        for_each_turn(writer, &|writer| writer.evaluate(self.lanes, &known, self.targets));
     }
 }
 
 impl Writer<'_> {
-    /// Emits `goal` into the current scope. Every `Reduce` that it needs must be `known`.
-    pub fn evaluate(&mut self, lanes: Lanes, known: &Known, goal: &Goal) {
+    /// Emits `targets` into the current scope. Every `Reduce` that it needs must be `known`.
+    pub fn evaluate(&mut self, lanes: Lanes, known: &KnownValues, targets: &Targets) {
         let nest = self.nest;
-        let (values, mut known) = (goal.values_given(nest, known), known.clone());
+        let (values, mut known) = (targets.values_given(nest, known), known.clone());
         let loads = transfer::loads(nest, &values, &known, |strides| lanes.moves(strides));
         self.declare_packs(lanes, &loads, (1, "0"), &mut known);
         self.load_packs(lanes, &loads, "0");
         let (packed, direct): (Vec<Store>, Vec<Store>) =
-            goal.stores.iter().partition(|store| lanes.width > 1 && store.row.is_none());
+            targets.stores.iter().partition(|store| lanes.width > 1 && store.row.is_none());
         let results: Vec<Transfer> = packed
             .iter()
             .map(|&Store { output, .. }| {
@@ -100,24 +96,24 @@ impl Writer<'_> {
             })
             .collect();
 
-        if lanes.width > 1 {
-            self.enter_lane(lanes);
+        let at_point = |writer: &mut Self| {
+            writer.define_values(&values, &known, targets.roots(), |writer, value| {
+                known.get(&value).cloned().unwrap_or_else(|| writer.compute(value, lanes))
+            });
+            for store in &packed {
+                emit!(writer, "output{}.at[lane] = v{};", store.output, store.value);
+            }
+            let direct: Vec<String> =
+                direct.iter().map(|&store| writer.store(store, lanes)).collect();
+            for statement in targets.statements.iter().chain(&direct) {
+                emit!(writer, "{}{statement}", lanes.guard());
+            }
+        };
+        if lanes.width == 1 {
+            return at_point(self);
         }
-        self.define_values(&values, &known, goal.roots(), |writer, value| {
-            known.get(&value).cloned().unwrap_or_else(|| writer.compute(value, lanes))
-        });
-        for store in &packed {
-            emit!(self, "output{}.at[lane] = v{};", store.output, store.value);
-        }
-        let direct: Vec<String> = direct.iter().map(|&store| self.store(store, lanes)).collect();
-        let guard = if lanes.width > 1 { "if (lane < count) " } else { "" };
-        for statement in goal.statements.iter().chain(&direct) {
-            emit!(self, "{guard}{statement}");
-        }
-        if lanes.width > 1 {
-            self.line("}");
-            self.transfer("store", lanes, &results);
-        }
+        self.for_each_lane(lanes, at_point);
+        self.transfer("store", lanes, &results);
     }
 
     fn compute(&mut self, value: Value, lanes: Lanes) -> String {

@@ -1,6 +1,6 @@
 //! The CUDA C++ for types, literals, operators and casts. Operands are names or in parentheses.
 
-use cutensor_core::{BinaryOp, DType, ReductionOp, UnaryOp};
+use cutensor_core::{BinaryOp, DType, ReductionOp, TypeClass, UnaryOp};
 
 /// The type of a value.
 pub(super) fn value_type(dtype: DType) -> &'static str {
@@ -60,7 +60,12 @@ pub(super) fn unary(operator: UnaryOp, dtype: DType, x: &str) -> String {
         Mish => format!("multiply({x}, tanh(softplus({x})))"),
         Swish => format!("multiply({x}, sigmoid({x}))"),
         SoftSign => format!("{x} / (1 + fabs({x}))"),
-        Asin | Acos | Atan | Asinh | Acosh | Atanh => format!("a{}({x})", &name["arc".len()..]),
+        Asin => format!("asin({x})"),
+        Acos => format!("acos({x})"),
+        Atan => format!("atan({x})"),
+        Asinh => format!("asinh({x})"),
+        Acosh => format!("acosh({x})"),
+        Atanh => format!("atanh({x})"),
         // The rest have NumPy's names, in CUDA or in the prelude.
         _ => format!("{name}({x})"),
     }
@@ -118,12 +123,12 @@ pub(super) fn binary(operator: BinaryOp, dtype: DType, x: &str, y: &str) -> Stri
 
 /// `x * y + total`, fused for floats.
 pub(super) fn multiply_add(dtype: DType, x: &str, y: &str, total: &str) -> String {
-    match dtype {
-        _ if dtype.is_complex() => format!("complex_fma({x}, {y}, {total})"),
-        _ if dtype.is_float() => format!("fma({x}, {y}, {total})"),
+    match dtype.class() {
+        TypeClass::Complex => format!("complex_fma({x}, {y}, {total})"),
+        TypeClass::Float => format!("fma({x}, {y}, {total})"),
         // Without short circuits, so that an inner loop has no branches.
-        DType::Bool => format!("{x} & {y} | {total}"),
-        _ => {
+        TypeClass::Bool => format!("{x} & {y} | {total}"),
+        TypeClass::Unsigned | TypeClass::Signed => {
             let (kind, unsigned) = (value_type(dtype), wrapping_type(dtype));
             format!("({kind})(({unsigned}){x} * ({unsigned}){y} + ({unsigned}){total})")
         }
@@ -133,12 +138,12 @@ pub(super) fn multiply_add(dtype: DType, x: &str, y: &str, total: &str) -> Strin
 /// `factor * x`, or `x` untouched if `factor` is one.
 pub(super) fn scale(dtype: DType, factor: &str, x: &str) -> String {
     let product = binary(BinaryOp::Mul, dtype, factor, x);
-    match dtype {
-        _ if dtype.is_complex() => {
+    match dtype.class() {
+        TypeClass::Complex => {
             format!("{factor}.re == 1 && {factor}.im == 0 ? {x} : {product}")
         }
-        _ if dtype.is_float() => format!("{factor} == 1 ? {x} : {product}"),
-        _ => product,
+        TypeClass::Float => format!("{factor} == 1 ? {x} : {product}"),
+        TypeClass::Bool | TypeClass::Unsigned | TypeClass::Signed => product,
     }
 }
 

@@ -1,7 +1,9 @@
-//! The kernel for a table of products of blocks. The table lies in device memory, so the source depends
-//! only on the types and the modes, and a new structure compiles nothing.
+//! Grouped GEMM: the kernel for a table of products of blocks. The table lies in device memory, so the
+//! source depends only on the types and the modes, and a new structure compiles nothing.
 //!
 //! A team of threads computes one element of the output. It finds that element's block by bisection.
+
+use std::ops::Range;
 
 use cutensor_core::sparse::{Axes, Table};
 use cutensor_core::work::Work;
@@ -13,7 +15,7 @@ use super::expression::{
     binary, cast, constant, element_type, is_nonzero, multiply_add, scale, unary, value_type,
 };
 use super::family::{Machine, THREADS};
-use super::writer::{Writer, emit};
+use super::writer::{Emit, Writer, emit};
 
 /// The threads that keep one multiprocessor busy.
 const THREADS_PER_MULTIPROCESSOR: usize = 1024;
@@ -132,6 +134,12 @@ impl Record<'_> {
     }
 }
 
+impl Emit for Source<'_> {
+    fn line(&mut self, line: &str) {
+        self.writer.line(line);
+    }
+}
+
 impl Source<'_> {
     fn write(&mut self, elements: usize, team: usize) {
         let (table, dtype, kind) = (self.table, self.dtype, value_type(self.dtype));
@@ -145,17 +153,12 @@ impl Source<'_> {
         emit!(writer, "const bool exists = element < {};", writer.size("elements", elements));
         // A team is combined by all threads of the block together, so none may leave early.
         writer.line("Index rest = exists ? element : 0, low = 0;");
-        emit!(
-            writer,
-            "for (Index high = {}; high - low > 1;) {{",
-            writer.size("sums", table.sums().len())
-        );
-        writer.line("const Index middle = (low + high) / 2;");
-        emit!(
-            writer,
-            "if ((Index)table[middle * {SUM_WORDS}] <= rest) low = middle; else high = middle;"
-        );
-        writer.line("}");
+        let sums = writer.size("sums", table.sums().len());
+        writer.block(&format!("for (Index high = {sums}; high - low > 1;)"), |writer| {
+            writer.line("const Index middle = (low + high) / 2;");
+            let start = format!("(Index)table[middle * {SUM_WORDS}]");
+            emit!(writer, "if ({start} <= rest) low = middle; else high = middle;");
+        });
         emit!(writer, "const i64* const sum = table + low * {SUM_WORDS};");
         writer.line("const i64* const result = table + sum[3];");
         writer.line("rest -= (Index)sum[0];");
@@ -164,10 +167,9 @@ impl Source<'_> {
             emit!(writer, "const Index i{label} = rest % {extent}; rest /= {extent};");
         }
         emit!(writer, "{kind} total = {};", constant(dtype, 0));
-        writer.line("for (Index at = sum[1]; exists && at < (Index)sum[2]; at += 2) {");
-        self.write_product(team);
+        let products = "for (Index at = sum[1]; exists && at < (Index)sum[2]; at += 2)";
+        self.block(products, |source| source.write_product(team));
         let writer = &mut self.writer;
-        writer.line("}");
         if team > 1 {
             let add = binary(BinaryOp::Add, dtype, "x", "y");
             emit!(
@@ -176,11 +178,10 @@ impl Source<'_> {
             );
         }
         emit!(writer, "if (!exists || threadIdx.x % {team} != 0) return;");
-        writer.line("if (sum[1] < sum[2]) {");
-        self.scale_by_coefficient(&output, "total");
-        let alpha = self.scalar(0);
-        emit!(self.writer, "total = {};", scale(dtype, &alpha, "total"));
-        self.writer.line("}");
+        self.block("if (sum[1] < sum[2])", |source| {
+            source.scale_by_coefficient(&output, "total");
+            emit!(source, "total = {};", scale(dtype, &source.scalar(0), "total"));
+        });
         if let Some(axes) = table.addend() {
             self.write_addend(&Record { name: "addend", axes });
         }
@@ -221,58 +222,60 @@ impl Source<'_> {
         // A lone term is kept as it is, since adding it to +0 would turn −0 into +0.
         let is_copy = factors.len() == 1 && table.summed().is_empty();
         emit!(writer, "{kind} part = {};", constant(dtype, 0));
-        let loops = if team > 1 {
-            let depth: String = table.summed().map(|label| format!(" * extent{label}")).collect();
-            emit!(
-                writer,
-                "for (Index term = threadIdx.x % {team}; term < 1{depth}; term += {team}) {{"
-            );
-            writer.line("[[maybe_unused]] Index rest = term;");
-            for label in table.summed().rev() {
-                emit!(
-                    writer,
-                    "const Index i{label} = rest % extent{label}; rest /= extent{label};"
-                );
-            }
-            1
-        } else {
-            for label in table.summed() {
-                emit!(writer, "for (Index i{label} = 0; i{label} < extent{label}; ++i{label}) {{");
-            }
-            table.summed().len()
-        };
-        for (input, factor @ Record { name, .. }) in factors.iter().enumerate() {
-            self.load(input, factor, &format!("{name}_start{}", factor.along(table.summed())));
-        }
         let part = match factors.len() {
             _ if is_copy => "left_value".into(),
             1 => binary(BinaryOp::Add, dtype, "part", "left_value"),
             _ => multiply_add(dtype, "left_value", "right_value", "part"),
         };
-        emit!(self.writer, "part = {part};");
-        (0..loops).for_each(|_| self.writer.line("}"));
+        let add_term = |source: &mut Self| {
+            for (input, factor @ Record { name, .. }) in factors.iter().enumerate() {
+                source.load(
+                    input,
+                    factor,
+                    &format!("{name}_start{}", factor.along(table.summed())),
+                );
+            }
+            emit!(source, "part = {part};");
+        };
+        if team > 1 {
+            let depth: String = table.summed().map(|label| format!(" * extent{label}")).collect();
+            let terms =
+                format!("for (Index term = threadIdx.x % {team}; term < 1{depth}; term += {team})");
+            self.block(&terms, |source| {
+                source.line("[[maybe_unused]] Index rest = term;");
+                for label in table.summed().rev() {
+                    let extent = format!("extent{label}");
+                    emit!(source, "const Index i{label} = rest % {extent}; rest /= {extent};");
+                }
+                add_term(source);
+            });
+        } else {
+            self.loop_over(table.summed(), &add_term);
+        }
         factors.iter().for_each(|factor| self.scale_by_coefficient(factor, "part"));
         let total =
             if is_copy { "part".into() } else { binary(BinaryOp::Add, dtype, "total", "part") };
         emit!(self.writer, "total = {total};");
     }
 
+    /// Appends nested loops over `labels`, the first outermost.
+    fn loop_over(&mut self, mut labels: Range<usize>, body: &dyn Fn(&mut Self)) {
+        let Some(label) = labels.next() else { return body(self) };
+        let head = format!("for (Index i{label} = 0; i{label} < extent{label}; ++i{label})");
+        self.block(&head, |source| source.loop_over(labels, body));
+    }
+
     fn write_addend(&mut self, addend: &Record) {
         let (table, dtype, beta) = (self.table, self.dtype, self.scalar(1));
         self.writer.line("const i64* const addend = table + sum[4];");
         emit!(self.writer, "{} beta = {beta};", value_type(dtype));
-        self.writer.line("if (sum[4] != 0) {");
-        self.scale_by_coefficient(addend, "beta");
-        self.writer.line("}");
-        emit!(self.writer, "if (sum[4] != 0 && {}) {{", is_nonzero(dtype, "beta"));
-        self.load(
-            table.operands().factors().len(),
-            addend,
-            &format!("(Index)addend[0]{}", addend.along(table.kept())),
-        );
-        emit!(self.writer, "addend_value = {};", scale(dtype, "beta", "addend_value"));
-        emit!(self.writer, "total = {};", binary(BinaryOp::Add, dtype, "total", "addend_value"));
-        self.writer.line("}");
+        self.block("if (sum[4] != 0)", |source| source.scale_by_coefficient(addend, "beta"));
+        self.block(&format!("if (sum[4] != 0 && {})", is_nonzero(dtype, "beta")), |source| {
+            let offset = format!("(Index)addend[0]{}", addend.along(table.kept()));
+            source.load(table.operands().factors().len(), addend, &offset);
+            emit!(source, "addend_value = {};", scale(dtype, "beta", "addend_value"));
+            emit!(source, "total = {};", binary(BinaryOp::Add, dtype, "total", "addend_value"));
+        });
     }
 
     fn scalar(&mut self, index: usize) -> String {

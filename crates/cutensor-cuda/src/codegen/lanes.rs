@@ -1,4 +1,5 @@
-//! How many neighbouring points a thread takes at once, and where those packs begin.
+//! Vectorised memory access: how many neighbouring points a thread takes at once, as a *pack* of *lanes*
+//! like CUDA's `float4`, and where those packs begin.
 
 use cutensor_core::nest::{Access, Nest};
 
@@ -92,6 +93,11 @@ impl Lanes {
     /// Whether some rows of the tensor begin inside a pack.
     pub fn misses_rows_of(self, access: &Access) -> bool {
         self.phases(access).iter().any(|&phase| phase != 0)
+    }
+
+    /// What goes before a statement to skip the lanes that a short pack lacks.
+    pub fn guard(self) -> &'static str {
+        if self.width > 1 { "if (lane < count) " } else { "" }
     }
 
     pub fn width_along(self, axis: usize) -> usize {

@@ -10,6 +10,7 @@ mod axes;
 mod evaluate;
 mod expression;
 mod family;
+mod functions;
 mod grouped;
 mod lanes;
 mod outline;

@@ -6,48 +6,16 @@ use std::fmt::Write;
 
 use cutensor_core::program::{Instruction, Program, Value};
 
-use super::evaluate::Known;
 use super::expression::value_type;
-use super::writer::{Writer, emit};
+use super::writer::{Emit, KnownValues, Writer, emit};
 
 /// The most values that are computed in the kernel's own function.
 const MOST_INLINE: usize = 1024;
 /// The most values of each function of a longer program.
 const SEGMENT: usize = 256;
 
-/// The functions of one kernel, each after those that it calls.
-#[derive(Default)]
-pub(super) struct Functions {
-    /// The name of each, by the rest of its definition.
-    names: HashMap<String, String>,
-    pub source: String,
-}
-
-impl Functions {
-    /// The name of the function with this `definition`, in which `NAME` stands for that name.
-    fn define(&mut self, stem: &str, definition: String) -> String {
-        let (number, source) = (self.names.len(), &mut self.source);
-        let name = self.names.entry(definition).or_insert_with_key(|definition| {
-            let name = format!("{stem}_{number}");
-            source.push_str(&definition.replace("NAME", &name));
-            name
-        });
-        name.clone()
-    }
-
-    /// A function whose `parameters` and result are of the type `kind`.
-    pub fn operator(&mut self, name: &str, kind: &str, parameters: &[&str], body: &str) -> String {
-        let parameters: Vec<_> = parameters.iter().map(|name| format!("{kind} {name}")).collect();
-        let parameters = parameters.join(", ");
-        self.define(
-            name,
-            format!("__device__ __noinline__ {kind} NAME({parameters}) {{ return {body}; }}\n"),
-        )
-    }
-}
-
 /// Whether `value` needs nothing but its operands.
-fn is_pure(program: &Program, known: &Known, value: Value) -> bool {
+fn is_pure(program: &Program, known: &KnownValues, value: Value) -> bool {
     use Instruction::{Binary, Cast, Select, Unary};
     matches!(program.instructions()[value], Unary(..) | Binary(..) | Select(..) | Cast(..))
         && !known.contains_key(&value)
@@ -59,7 +27,7 @@ impl Writer<'_> {
     pub fn define_values(
         &mut self,
         values: &[Value],
-        known: &Known,
+        known: &KnownValues,
         roots: impl Iterator<Item = Value>,
         expression: impl Fn(&mut Self, Value) -> String,
     ) {

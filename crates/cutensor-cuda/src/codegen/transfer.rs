@@ -6,14 +6,13 @@ use cutensor_core::nest::Nest;
 use cutensor_core::program::{Instruction, Value};
 
 use super::axes::reach;
-use super::evaluate::Known;
 use super::expression::element_type;
 use super::lanes::{Cut, Lanes, is_dense};
 use super::weight::unroll_limit;
-use super::writer::{Writer, emit};
+use super::writer::{Emit, KnownValues, Writer, emit};
 
 /// What a thread asks of memory before it waits. With 2,048 threads on each multiprocessor, this
-/// covers the bandwidth of current GPUs times their latency.
+/// covers the bandwidth of current GPUs times their latency (Little's law).
 const BYTES_IN_FLIGHT: usize = 32;
 /// The most bytes and lanes that a thread holds for that.
 const MAX_HELD_BYTES: usize = 96;
@@ -41,7 +40,7 @@ pub(super) struct Load {
 pub(super) fn loads(
     nest: &Nest,
     values: &[Value],
-    known: &Known,
+    known: &KnownValues,
     wanted: impl Fn(&[isize]) -> bool,
 ) -> Vec<Load> {
     let load = |&value: &Value| match nest.program().instructions()[value] {
@@ -63,7 +62,7 @@ impl Writer<'_> {
         lanes: Lanes,
         loads: &[Load],
         (turns, turn): (usize, &str),
-        known: &mut Known,
+        known: &mut KnownValues,
     ) {
         for &Load { value, input, .. } in loads {
             let access = &self.nest.inputs()[input];
@@ -80,13 +79,11 @@ impl Writer<'_> {
         let mut by_condition: BTreeMap<Option<usize>, Vec<Load>> = BTreeMap::new();
         loads.iter().for_each(|&load| by_condition.entry(load.unless_zero).or_default().push(load));
         for (condition, loads) in by_condition {
-            if let Some(scalar) = condition {
-                emit!(self, "if {} {{", self.scalar_is_nonzero(scalar));
-            }
             let pack = |load: &Load| (format!("loaded{}[{turn}]", load.value), load.input);
-            self.fetch(lanes, loads.iter().map(pack).collect());
-            if condition.is_some() {
-                self.line("}");
+            let fetch = |writer: &mut Self| writer.fetch(lanes, loads.iter().map(pack).collect());
+            match condition.map(|scalar| self.scalar_is_nonzero(scalar)) {
+                Some(is_nonzero) => self.block(&format!("if {is_nonzero}"), fetch),
+                None => fetch(self),
             }
         }
     }
@@ -106,9 +103,7 @@ impl Writer<'_> {
         }
         self.transfer("load", lanes, &transfers);
         if !scattered.is_empty() {
-            self.enter_lane(lanes);
-            scattered.iter().for_each(|statement| self.line(statement));
-            self.line("}");
+            self.for_each_lane(lanes, |writer| scattered.iter().for_each(|it| writer.line(it)));
         }
     }
 
@@ -142,13 +137,13 @@ impl Writer<'_> {
             let aligned: Vec<String> = (group.iter())
                 .map(|transfer| format!("holds_pack<{width}>{}", transfer.address))
                 .collect();
-            emit!(self, "if (count == {width} && {}) {{", aligned.join(" && "));
-            for Transfer { pack, address, .. } in &group {
-                emit!(self, "{verb}_pack({pack}, {address});");
-            }
-            self.line("} else {");
-            group.into_iter().for_each(|transfer| self.line(&by_lane(transfer)));
-            self.line("}");
+            self.block(&format!("if (count == {width} && {})", aligned.join(" && ")), |writer| {
+                for Transfer { pack, address, .. } in &group {
+                    emit!(writer, "{verb}_pack({pack}, {address});");
+                }
+                writer.line("} else {");
+                group.iter().for_each(|transfer| writer.line(&by_lane(transfer)));
+            });
         }
     }
 }

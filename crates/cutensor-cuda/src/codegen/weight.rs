@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use cutensor_core::program::{Instruction, Program, Value};
-use cutensor_core::{BinaryOp, DType, UnaryOp};
+use cutensor_core::{BinaryOp, DType, Scalar, UnaryOp};
 
 /// The most weight that is worth unrolling: past it, arithmetic and not memory sets the speed.
 const BUDGET: usize = 640;
@@ -12,20 +12,26 @@ const BUDGET: usize = 640;
 /// The weight that takes as long as moving one pack of a tensor.
 const WEIGHT_OF_A_PACK: usize = 128;
 
+/// The weight of a division or a function such as `exp`; of one with a long path for some arguments, as
+/// `sin` has for large ones; and of a function of complex numbers.
+const SHORT_FUNCTION: usize = 16;
+const LONG_FUNCTION: usize = 64;
+const COMPLEX_FUNCTION: usize = 400;
+
 /// An addition is 1.
 fn weight_of(program: &Program, value: Value) -> usize {
     use {BinaryOp::*, UnaryOp::*};
     let is_complex = program.dtype(value).is_complex();
     match program.instructions()[value] {
         Instruction::Constant(..) | Instruction::Scalar(_) => 0,
-        Instruction::Unary(Sign, _) if is_complex => 64,
+        Instruction::Unary(Sign, _) if is_complex => LONG_FUNCTION,
         Instruction::Unary(operator, _) if operator.is_cheap() => 1,
         Instruction::Binary(operator, ..) if operator.is_cheap() => 1,
-        Instruction::Unary(Reciprocal, _) | Instruction::Binary(Div, ..) => 16,
-        Instruction::Unary(..) | Instruction::Binary(..) if is_complex => 400,
+        Instruction::Unary(Reciprocal, _) | Instruction::Binary(Div, ..) => SHORT_FUNCTION,
+        Instruction::Unary(..) | Instruction::Binary(..) if is_complex => COMPLEX_FUNCTION,
         Instruction::Unary(Sin | Cos | Tan, _)
-        | Instruction::Binary(Pow | FloorDiv | Remainder | Fmod | Atan2, ..) => 64,
-        Instruction::Unary(..) | Instruction::Binary(..) => 16,
+        | Instruction::Binary(Pow | FloorDiv | Remainder | Fmod | Atan2, ..) => LONG_FUNCTION,
+        Instruction::Unary(..) | Instruction::Binary(..) => SHORT_FUNCTION,
         _ => 1,
     }
 }
@@ -69,10 +75,9 @@ pub(super) fn passed_constants(program: &Program) -> Vec<bool> {
         |value: f64| value.is_finite() && ![0.0, 0.5, 1.0, 2.0].contains(&value.abs());
     let mut is_passed: Vec<bool> = (instructions.iter())
         .map(|instruction| match *instruction {
-            Instruction::Constant(DType::F32, bits) => {
-                is_arbitrary(f32::from_bits(bits as u32).into())
+            Instruction::Constant(dtype @ (DType::F32 | DType::F64), bits) => {
+                is_arbitrary(Scalar::from_bits(bits, dtype).to_complex().re)
             }
-            Instruction::Constant(DType::F64, bits) => is_arbitrary(f64::from_bits(bits as u64)),
             Instruction::Constant(DType::F16 | DType::BF16, bits) => bits != 0,
             _ => false,
         })

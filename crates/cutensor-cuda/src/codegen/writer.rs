@@ -4,13 +4,16 @@
 //! wherever the indices of the axes that its tensor moves along are in scope. Index arithmetic is
 //! unsigned and wraps; an offset becomes signed only when it is added to a pointer.
 
+use std::collections::BTreeMap;
+
 use cutensor_core::nest::{Access, Nest};
+use cutensor_core::program::Value;
 use cutensor_core::{Error, ErrorKind, Result};
 
 use super::arguments::{ArgumentsBuilder, Binding};
 use super::expression::element_type;
+use super::functions::Functions;
 use super::lanes::{Cut, Lanes, tensors};
-use super::outline::Functions;
 use super::weight::{outlined, passed_constants};
 use super::{Kernel, prelude};
 
@@ -20,7 +23,29 @@ const MAX_PARAMETER_BYTES: usize = 32_764;
 /// Declares the index of an axis, along which a scope's tensors need not move.
 const INDEX: &str = "[[maybe_unused]] const Index";
 
-/// Appends a formatted line to a [`Writer`]. The arguments may themselves use the writer.
+/// Values that are already at hand, each with an expression for it that may use `lane`.
+pub(super) type KnownValues = BTreeMap<Value, String>;
+
+/// Something that writes lines of a kernel's body.
+pub(super) trait Emit: Sized {
+    /// Appends a line, indented by the braces so far.
+    fn line(&mut self, line: &str);
+
+    /// Appends `head`, such as a condition, and what `body` writes in braces after it.
+    fn block(&mut self, head: &str, body: impl FnOnce(&mut Self)) {
+        self.line(&format!("{head} {{"));
+        body(self);
+        self.line("}");
+    }
+
+    /// Appends a fully unrolled loop of `variable` up to `count`.
+    fn unrolled(&mut self, variable: &str, count: usize, body: impl FnOnce(&mut Self)) {
+        self.line("#pragma unroll");
+        self.block(&format!("for (int {variable} = 0; {variable} < {count}; ++{variable})"), body);
+    }
+}
+
+/// Appends a formatted line to an [`Emit`]. The arguments may themselves use it.
 macro_rules! emit {
     ($writer:expr, $($format:tt)*) => {{
         let line = format!($($format)*);
@@ -44,6 +69,14 @@ pub(super) struct Writer<'a> {
     pub is_passed: Vec<bool>,
     body: String,
     depth: usize,
+}
+
+impl Emit for Writer<'_> {
+    fn line(&mut self, line: &str) {
+        self.depth -= usize::from(line.starts_with('}'));
+        self.body.extend(std::iter::repeat_n("    ", self.depth).chain([line, "\n"]));
+        self.depth += usize::from(line.ends_with('{'));
+    }
 }
 
 impl<'a> Writer<'a> {
@@ -78,19 +111,6 @@ impl<'a> Writer<'a> {
             writer.line("const Index block = blockIdx.x;");
         }
         writer
-    }
-
-    /// Appends a line, indented by the braces so far.
-    pub fn line(&mut self, line: &str) {
-        self.depth -= usize::from(line.starts_with('}'));
-        self.body.extend(std::iter::repeat_n("    ", self.depth).chain([line, "\n"]));
-        self.depth += usize::from(line.ends_with('{'));
-    }
-
-    /// Opens a fully unrolled loop of `variable` up to `count`.
-    pub fn unrolled_loop(&mut self, variable: &str, count: usize) {
-        self.line("#pragma unroll");
-        emit!(self, "for (int {variable} = 0; {variable} < {count}; ++{variable}) {{");
     }
 
     fn index_bytes(&self) -> usize {
@@ -157,7 +177,7 @@ impl<'a> Writer<'a> {
 
     /// Defines the indices of `axes`, outermost first, from their joint row-major index `flat`.
     /// The axis of `lanes` counts packs in `flat`, and `count` says how many lanes exist. A flat
-    /// pack gets only the point `first`, from which [`Self::enter_lane`] defines the indices.
+    /// pack gets only the point `first`, from which [`Self::for_each_lane`] defines the indices.
     pub fn split(&mut self, flat: &str, axes: &[usize], lanes: Lanes) {
         let Lanes { width, cut, .. } = lanes;
         if cut == Cut::Flat {
@@ -201,14 +221,16 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Opens the loop over a pack's lanes. A missing lane of a flat pack repeats the first, so
+    /// Appends a loop over a pack's lanes. A missing lane of a flat pack repeats the first, so
     /// that its loads need no branch.
-    pub fn enter_lane(&mut self, lanes: Lanes) {
-        self.unrolled_loop("lane", lanes.width);
-        if lanes.cut == Cut::Flat {
-            let axes: Vec<usize> = (0..self.nest.extents().len()).collect();
-            self.split("first + (lane < count ? lane : 0)", &axes, Lanes::SINGLE);
-        }
+    pub fn for_each_lane(&mut self, lanes: Lanes, body: impl FnOnce(&mut Self)) {
+        self.unrolled("lane", lanes.width, |writer| {
+            if lanes.cut == Cut::Flat {
+                let axes: Vec<usize> = (0..writer.nest.extents().len()).collect();
+                writer.split("first + (lane < count ? lane : 0)", &axes, Lanes::SINGLE);
+            }
+            body(writer);
+        });
     }
 
     /// The step of the tensor called `name` along `axis`. Only 0 and 1 enter the source.
@@ -292,7 +314,8 @@ impl<'a> Writer<'a> {
 }
 
 /// The multiplier and shift with which `(high(n * multiplier) + n) >> shift` is `n / divisor`, for
-/// every `n` of `bits` bits whose top bit is clear.
+/// every `n` of `bits` bits whose top bit is clear (Granlund and Montgomery, "Division by invariant
+/// integers using multiplication", 1994).
 fn reciprocal(divisor: u64, bits: u32) -> (u64, u32) {
     let divisor = u128::from(divisor);
     let power = divisor.next_power_of_two();

@@ -15,11 +15,11 @@ use cutensor_sys::{MissingSymbol, cudaDataType_t};
 
 use crate::captures::Relaxed;
 use crate::lazy_handle::LibraryHandle;
+use crate::loader;
 use crate::route::{Gemm, Matrix, Transform, tables};
-use crate::{Context, installation};
 
 /// What a function of the bindings returns.
-type Answer = Result<Status, MissingSymbol>;
+type CallResult = Result<Status, MissingSymbol>;
 
 /// A kernel and its configuration, with the workspace that it needs.
 pub(super) type Algorithm = sys::cublasLtMatmulHeuristicResult_t;
@@ -39,16 +39,15 @@ impl LibraryHandle for Handle {
     const ACTIVITY: &str = "the first use of cuBLASLt";
 
     fn load() -> Result<&'static CublasLt> {
-        installation::runnable_cublaslt()
+        loader::runnable_cublaslt()
     }
 
-    fn new(context: &Context, library: &'static CublasLt) -> Result<Self> {
-        context.bind()?;
+    fn new(cuda: &Arc<CudaContext>, library: &'static CublasLt) -> Result<Self> {
         // SAFETY: `made` is a place for the handle.
         let raw = Owned::new(library, "cublasLtCreate", Symbols::cublasLtDestroy, |made| unsafe {
             library.cublasLtCreate(made)
         })?;
-        Ok(Self { raw, cuda: context.cuda().clone() })
+        Ok(Self { raw, cuda: cuda.clone() })
     }
 }
 
@@ -63,7 +62,7 @@ impl Drop for Handle {
 /// An object of the library, destroyed when this is dropped.
 struct Owned<T> {
     raw: *mut T,
-    destroy: unsafe fn(&Symbols, *mut T) -> Answer,
+    destroy: unsafe fn(&Symbols, *mut T) -> CallResult,
     library: &'static CublasLt,
 }
 
@@ -73,15 +72,15 @@ unsafe impl<T> Send for Owned<T> {}
 unsafe impl<T> Sync for Owned<T> {}
 
 /// The function that sets an attribute, of type `A`, of a `T`.
-type Setter<T, A> = unsafe fn(&Symbols, *mut T, A, *const c_void, usize) -> Answer;
+type Setter<T, A> = unsafe fn(&Symbols, *mut T, A, *const c_void, usize) -> CallResult;
 
 impl<T> Owned<T> {
     /// Calls `create`, which on success must have stored an object that `destroy` destroys.
     fn new(
         library: &'static CublasLt,
         function: &str,
-        destroy: unsafe fn(&Symbols, *mut T) -> Answer,
-        create: impl FnOnce(*mut *mut T) -> Answer,
+        destroy: unsafe fn(&Symbols, *mut T) -> CallResult,
+        create: impl FnOnce(*mut *mut T) -> CallResult,
     ) -> Result<Self> {
         let mut raw = ptr::null_mut();
         check(library, function, create(&mut raw))?;
@@ -288,7 +287,7 @@ fn unsupported(message: String) -> Error {
 }
 
 /// Sorts a status by what a caller can do about it.
-fn check(library: &CublasLt, function: &str, answer: Answer) -> Result<()> {
+fn check(library: &CublasLt, function: &str, answer: CallResult) -> Result<()> {
     let status = answer.map_err(|missing| Error::new(ErrorKind::LibraryMissing, missing))?;
     let kind = match status {
         Status::CUBLAS_STATUS_SUCCESS => return Ok(()),

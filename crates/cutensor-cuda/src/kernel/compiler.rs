@@ -4,9 +4,9 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
 
 use cutensor_core::{Error, ErrorKind, Result};
-use cutensor_sys::search::{SharedLibrary, driver_version};
+use cutensor_sys::search::{NVRTC, SharedLibrary, driver_version};
 
-use crate::installation;
+use crate::loader;
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
@@ -58,13 +58,20 @@ impl Compiler {
     /// # Errors
     /// If it is not installed. The message has the command that installs it.
     pub fn load() -> Result<Self> {
-        let mut compiler = Self { library: installation::nvrtc()?, version: (0, 0) };
+        let mut compiler = Self { library: loader::nvrtc()?, version: (0, 0) };
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the type is the function's, and both pointers are to live integers.
         let status =
             unsafe { compiler.function::<Version>("nvrtcVersion")?(&mut major, &mut minor) };
         check(status, "nvrtcVersion", "")?;
         compiler.version = (major.unsigned_abs(), minor.unsigned_abs());
+        Ok(compiler)
+    }
+
+    /// As [`load`](Self::load), unless the driver is too old to load what it compiles.
+    pub(crate) fn runnable() -> Result<Self> {
+        let compiler = Self::load()?;
+        loader::check_driver_runs(&NVRTC, compiler.library.location(), compiler.version.0)?;
         Ok(compiler)
     }
 

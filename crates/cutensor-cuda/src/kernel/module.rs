@@ -10,12 +10,13 @@ use cudarc::driver::sys::{self, CUfunction, CUmodule, CUstream};
 use cutensor_core::Result;
 use cutensor_core::cache::BoundedCache;
 
+use super::compiler::Compiler;
 use super::disk::CacheFile;
+use crate::Context;
 use crate::captures::Relaxed;
 use crate::codegen::Kernel;
 use crate::deferred::Deferred;
 use crate::error::DriverCall;
-use crate::{Context, installation};
 
 /// The modules that a context keeps when no plan uses them.
 const CAPACITY: usize = 512;
@@ -115,7 +116,7 @@ impl ModuleCache {
 }
 
 fn image(source: &str, architecture: u32, folder: Option<&Path>) -> Result<Vec<u8>> {
-    let compiler = installation::runnable_compiler()?;
+    let compiler = Compiler::runnable()?;
     let file =
         folder.map(|folder| CacheFile::new(folder, source, architecture, compiler.version()));
     if let Some(image) = file.as_ref().and_then(CacheFile::read) {

@@ -11,7 +11,7 @@ use cutensor_sys::{Cutensor, cutensorHandle_t, cutensorStatus_t as Status};
 use tempfile::NamedTempFile;
 
 use super::handle::{Outcome, check};
-use crate::captures::Disturbance;
+use crate::captures::CaptureBlocker;
 use crate::{Context, checked_file};
 
 const PLANS: &str = "cuTENSOR plan cache";
@@ -74,7 +74,7 @@ impl Context {
     /// # Errors
     /// If cuTENSOR does not load or fails, or the file is there but cannot be read.
     pub fn read_kernel_cache(&self, path: &Path) -> Result<bool> {
-        let _disturbance = Disturbance::begin("loading JIT kernels")?;
+        let _blocker = CaptureBlocker::begin("loading JIT kernels")?;
         // SAFETY: the name is a terminated string.
         self.read_cache(path, KERNELS, |library, handle, name| unsafe {
             library.cutensorReadKernelCacheFromFile(handle, name)

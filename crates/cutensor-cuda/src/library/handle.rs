@@ -8,7 +8,7 @@ use cutensor_core::{Error, ErrorKind, Result};
 use cutensor_sys::{Cutensor, MissingSymbol, cutensorHandle_t, cutensorStatus_t as Status};
 
 use crate::lazy_handle::{LazyHandle, LibraryHandle};
-use crate::{Context, installation};
+use crate::loader;
 
 /// The entries of cuTENSOR's own plan cache, which holds the results of autotuning.
 const PLAN_CACHE_ENTRIES: u32 = 1024;
@@ -35,16 +35,16 @@ impl LibraryHandle for Handle {
     const ACTIVITY: &str = "the first use of cuTENSOR";
 
     fn load() -> Result<&'static Cutensor> {
-        installation::runnable_cutensor()
+        loader::runnable_cutensor()
     }
 
-    fn new(context: &Context, library: &'static Cutensor) -> Result<Self> {
+    fn new(cuda: &Arc<CudaContext>, library: &'static Cutensor) -> Result<Self> {
         super::log::forward_to_tracing(library);
-        context.bind()?;
+
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is a place for the handle.
         check(library, "cutensorCreate", unsafe { library.cutensorCreate(&mut raw) })?;
-        let handle = Self { library, raw: Mutex::new(raw), cuda: context.cuda().clone() };
+        let handle = Self { library, raw: Mutex::new(raw), cuda: cuda.clone() };
         match handle.resize_plan_cache(PLAN_CACHE_ENTRIES) {
             // The environment may have turned that cache off.
             Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
@@ -54,9 +54,9 @@ impl LibraryHandle for Handle {
 }
 
 impl Handle {
-    pub(crate) fn get(lazy: &LazyHandle<Self>, context: &Context) -> Result<Arc<Self>> {
+    pub(crate) fn get(lazy: &LazyHandle<Self>, cuda: &Arc<CudaContext>) -> Result<Arc<Self>> {
         // A subscriber may have been installed since the handle was made.
-        lazy.get(context).inspect(|handle| super::log::forward_to_tracing(handle.library))
+        lazy.get(cuda).inspect(|handle| super::log::forward_to_tracing(handle.library))
     }
 
     /// Makes one call with the handle locked, and turns its status into an error naming `function`.

@@ -225,7 +225,7 @@ impl Preference {
     pub(super) fn describe(
         handle: &Arc<Handle>,
         algorithm: Algorithm,
-        jit: bool,
+        jit: cutensorJitMode_t,
         candidates: u32,
     ) -> Result<Self> {
         use cutensorPlanPreferenceAttribute_t as Attribute;
@@ -237,10 +237,7 @@ impl Preference {
             Algorithm::Gett => cutensorAlgo_t::CUTENSOR_ALGO_GETT,
             _ => cutensorAlgo_t::CUTENSOR_ALGO_DEFAULT,
         };
-        let jit = match jit {
-            true => cutensorJitMode_t::CUTENSOR_JIT_MODE_DEFAULT,
-            false => cutensorJitMode_t::CUTENSOR_JIT_MODE_NONE,
-        };
+
         let (function, destroy) =
             ("cutensorCreatePlanPreference", Symbols::cutensorDestroyPlanPreference);
         // SAFETY: the handle is alive.

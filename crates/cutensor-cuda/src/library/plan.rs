@@ -9,6 +9,7 @@ use cutensor_core::launch::WORKSPACE_ALIGNMENT;
 use cutensor_core::{
     ComputeType, DType, Error, ErrorKind, PlanOptions, Result, Scalar, WorkspacePreference,
 };
+use cutensor_sys::cutensorJitMode_t as JitMode;
 
 use super::handle::Handle;
 use super::objects::{Operation, Preference, RawPlan, Tensor};
@@ -78,7 +79,10 @@ impl Recipe {
         let scalar_type = operation.scalar_type()?;
         check_scalar_type(call, scalar_type)?;
 
-        let jit = uses_jit(context, call, options);
+        let jit = match uses_jit(context, call, options) {
+            true => JitMode::CUTENSOR_JIT_MODE_DEFAULT,
+            false => JitMode::CUTENSOR_JIT_MODE_NONE,
+        };
         let preference =
             Preference::describe(handle, call.algorithm, jit, options.autotune_candidates())?;
         if let Some(rank) = call.kernel_rank {
@@ -90,6 +94,7 @@ impl Recipe {
         Ok(Self { operation, preference, scalar_type, _tensors: (leading, output) })
     }
 
+    #[cfg(feature = "selftest")]
     pub(super) fn scalar_type(&self) -> DType {
         self.scalar_type
     }

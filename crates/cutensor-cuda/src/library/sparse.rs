@@ -72,7 +72,8 @@ impl SparseStep {
             ask_reproducible(&operation)?;
         }
         // The library ignores preferences here, and its estimate is exact.
-        let preference = Preference::describe(handle, Algorithm::Default, false, 0)?;
+        let jit = sys::cutensorJitMode_t::CUTENSOR_JIT_MODE_NONE;
+        let preference = Preference::describe(handle, Algorithm::Default, jit, 0)?;
         let workspace_bytes =
             operation.estimate_workspace(&preference, WorkspacePreference::default())?;
         if let Some(cap) = cap.filter(|&cap| cap < workspace_bytes) {

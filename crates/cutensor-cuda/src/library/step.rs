@@ -9,7 +9,7 @@ use cutensor_core::{DType, ErrorKind, PlanOptions, Result, Scalar};
 use super::plan::{Alignments, Arguments, MAX_OPERANDS, Plan, Recipe, compile_ahead, uses_jit};
 use crate::Context;
 use crate::calls::{is_zero, outcome};
-use crate::captures::{self, Disturbance};
+use crate::captures::{self, CaptureBlocker};
 use crate::deferred::Deferred;
 use crate::error::DriverCall;
 use crate::route::{Call, over_cap};
@@ -26,26 +26,26 @@ pub(crate) struct LibraryStep {
     variants: Mutex<Vec<Variant>>,
 }
 
-struct Variant {
+/// What tells apart the launches that need plans of their own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct VariantKey {
     alignments: Alignments,
     is_swapped: bool,
+}
+
+struct Variant {
+    key: VariantKey,
     /// `None` if the library refused to make it or to execute it.
     plan: Option<Deferred<Plan>>,
     executions: u64,
-}
-
-impl Variant {
-    fn is_for(&self, alignments: Alignments, is_swapped: bool) -> bool {
-        self.alignments == alignments && self.is_swapped == is_swapped
-    }
 }
 
 impl LibraryStep {
     /// Plans `call` for well-aligned pointers, within the options' cap.
     pub(crate) fn new(context: &Context, owned: Call, options: &PlanOptions) -> Result<Self> {
         let (call, cap) = (&owned, options.workspace_cap());
-        let _disturbance =
-            uses_jit(context, call, options).then(|| Disturbance::begin(JIT)).transpose()?;
+        let _blocker =
+            uses_jit(context, call, options).then(|| CaptureBlocker::begin(JIT)).transpose()?;
         let recipe = Recipe::new(context, call, Alignments::BEST, options)?;
         let (staging, wanted) =
             (call.staging_within(cap)?, recipe.estimate_workspace(call, options)?);
@@ -67,8 +67,8 @@ impl LibraryStep {
             ..call.clone()
         });
         let plan = Some(context.defer(plan));
-        let first =
-            Variant { alignments: Alignments::BEST, is_swapped: false, plan, executions: 0 };
+        let key = VariantKey { alignments: Alignments::BEST, is_swapped: false };
+        let first = Variant { key, plan, executions: 0 };
         Ok(Self {
             call: owned,
             swapped,
@@ -105,20 +105,21 @@ impl LibraryStep {
             return Ok(Outcome::Declined);
         }
         let alignments = Alignments::of(call, &arguments.operands, arguments.output);
-        let mut _disturbance = None;
-        if !self.is_settled(&variants, alignments, is_swapped) {
+        let key = VariantKey { alignments, is_swapped };
+        let mut _blocker = None;
+        if !self.is_settled(&variants, key) {
             if self.options.autotune_candidates() > 0 {
-                // The plan is timed, and then replaced under the graph.
+                // Autotuning times this plan and then replaces it, which a captured graph would not survive.
                 captures::refuse_on_this_thread("autotuning")?;
             }
             if uses_jit(context, call, &self.options) {
                 // The capture that this waits for may be about to launch this very step.
                 drop(variants);
-                _disturbance = Some(Disturbance::begin(JIT)?);
+                _blocker = Some(CaptureBlocker::begin(JIT)?);
                 variants = self.lock();
             }
         }
-        let variant = self.variant(context, &mut variants, call, is_swapped, alignments)?;
+        let variant = self.variant(context, &mut variants, call, key)?;
         let Some(plan) = &variant.plan else { return Ok(Outcome::Declined) };
         // SAFETY: the caller meets the terms of the launch. The plan was made for this call and these
         // alignments, and needs no more workspace than was reported.
@@ -138,9 +139,9 @@ impl LibraryStep {
     }
 
     /// Whether a variant has the plan, or the refusal, that it will keep.
-    fn is_settled(&self, plans: &[Variant], alignments: Alignments, is_swapped: bool) -> bool {
+    fn is_settled(&self, plans: &[Variant], key: VariantKey) -> bool {
         let candidates = u64::from(self.options.autotune_candidates());
-        let variant = plans.iter().find(|variant| variant.is_for(alignments, is_swapped));
+        let variant = plans.iter().find(|variant| variant.key == key);
         variant.is_some_and(|variant| {
             candidates == 0 || variant.executions > candidates || variant.plan.is_none()
         })
@@ -153,11 +154,10 @@ impl LibraryStep {
         context: &Context,
         plans: &'a mut Vec<Variant>,
         call: &Call,
-        is_swapped: bool,
-        alignments: Alignments,
+        key: VariantKey,
     ) -> Result<&'a mut Variant> {
         let make = || {
-            let (options, limit) = (&self.options, self.library_bytes);
+            let (options, limit, alignments) = (&self.options, self.library_bytes, key.alignments);
             let plan = compile_ahead(context, call, alignments, options, limit)
                 .and_then(|()| Recipe::new(context, call, alignments, options)?.plan(limit));
             match plan {
@@ -169,11 +169,10 @@ impl LibraryStep {
                 Err(error) => Err(error),
             }
         };
-        let position = match plans.iter().position(|variant| variant.is_for(alignments, is_swapped))
-        {
+        let position = match plans.iter().position(|variant| variant.key == key) {
             Some(position) => position,
             None => {
-                plans.push(Variant { alignments, is_swapped, plan: make()?, executions: 0 });
+                plans.push(Variant { key, plan: make()?, executions: 0 });
                 plans.len() - 1
             }
         };

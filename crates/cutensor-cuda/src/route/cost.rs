@@ -1,4 +1,4 @@
-//! A rough model of time, used only to decide whether packing copies pay for themselves where nothing
+//! A rough roofline model, used only to decide whether packing copies pay for themselves where nothing
 //! is measured.
 //!
 //! The rates are estimates from the peak figures of data-centre GPUs, not measurements.
@@ -10,6 +10,8 @@ use super::gemm;
 use crate::Target;
 
 const LAUNCH_SECONDS: f64 = 4e-6;
+/// A complex multiply-add is four real ones.
+const REAL_FLOPS_PER_COMPLEX: f64 = 4.0;
 // These are for one multiprocessor, in a second.
 const BYTES: f64 = 18e9;
 const GENERATED_FLOPS: f64 = 120e9;
@@ -32,7 +34,7 @@ pub(super) fn seconds(work: &Work, engine: Engine, target: &Target) -> f64 {
         _ => LIBRARY_FLOPS,
     };
     let is_complex = work.nest().outputs().iter().any(|output| output.dtype().is_complex());
-    let flops = work.flops() as f64 * if is_complex { 4.0 } else { 1.0 };
+    let flops = work.flops() as f64 * if is_complex { REAL_FLOPS_PER_COMPLEX } else { 1.0 };
     let on_one = f64::max(flops / rate, work.bytes() as f64 / BYTES);
     LAUNCH_SECONDS + on_one / f64::from(target.multiprocessors())
 }

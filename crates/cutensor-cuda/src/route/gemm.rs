@@ -127,16 +127,17 @@ impl Gemm {
             None => {
                 Err("the tensors are not one batch of matrices, each with a stride of 1".into())
             }
-            Some(gemm) => match gemm.doubt().filter(|_| basis == Basis::Estimate) {
-                Some(doubt) => Err(doubt.into()),
+            Some(gemm) => match gemm.why_slow().filter(|_| basis == Basis::Estimate) {
+                Some(why) => Err(why.into()),
                 None => Ok(gemm),
             },
         }
     }
 
     /// Why the call is expected to be slow, if it is.
-    fn doubt(&self) -> Option<&'static str> {
-        // A factor that repeats is read again for each member, and only the other's side repays that.
+    fn why_slow(&self) -> Option<&'static str> {
+        // A factor that is broadcast along the batch is read again for each GEMM. That is cheap only if
+        // the other factor is wide enough for each element to be used many times.
         let is_reread = |factor: &Factor, side| {
             self.batch > 1 && factor.matrix.batch_stride == 0 && side < THIN_SIDE
         };

@@ -18,6 +18,7 @@ mod tests;
 pub use alternatives::Alternative;
 pub(crate) use alternatives::Method;
 pub(crate) use call::{Border, Call, Entry, Operand, over_cap};
+#[cfg(feature = "selftest")]
 pub(crate) use direct::call as direct_call;
 pub(crate) use gemm::{Gemm, Matrix, Transform};
 pub(crate) use sparse::{SparseCall, SparseTensor};
@@ -44,6 +45,15 @@ pub(crate) enum Route {
     Cublaslt(Gemm),
     /// Generated kernels.
     Kernels(Kernels),
+}
+
+/// How an alternative would run on a GPU that is not there.
+#[derive(Debug)]
+pub struct Description {
+    /// Each launch, with the reason for it.
+    pub launches: Vec<StepExplanation>,
+    /// The workspace that is known to be needed.
+    pub workspace_bytes: usize,
 }
 
 impl Alternative {
@@ -106,7 +116,7 @@ impl Alternative {
         }))
     }
 
-    /// How this alternative would run `work` on `target`, and the workspace that it is known to need.
+    /// How this alternative would run `work` on `target`.
     /// This needs no GPU and loads no library, so it assumes that a library accepts what it lists,
     /// and counts none of the library's own workspace.
     ///
@@ -117,14 +127,14 @@ impl Alternative {
         work: &Work,
         target: &Target,
         options: &PlanOptions,
-    ) -> Result<Offer<(Vec<StepExplanation>, usize)>> {
+    ) -> Result<Offer<Description>> {
         Ok(self.route(work, target, options, Basis::Estimate)?.map(|route| {
-            let bytes = match &route {
+            let workspace_bytes = match &route {
                 Route::Cutensor(call) => call.staging_bytes(),
                 Route::Sparse(_) | Route::Cublaslt(_) => 0,
                 Route::Kernels(kernels) => kernels.workspace_bytes(),
             };
-            (route.explain(work, target, self.why), bytes)
+            Description { launches: route.explain(work, target, self.why), workspace_bytes }
         }))
     }
 }

@@ -6,6 +6,10 @@ use cutensor_core::{Block, BlockSparseOperand, DType, Mode, UnaryOp};
 use super::Refusal;
 use crate::{Capabilities, Target};
 
+/// The most modes of a block-sparse tensor, without and with [`Capabilities::WIDE_BLOCK_SPARSE`].
+const MAX_RANK: usize = 8;
+const MAX_WIDE_RANK: usize = 32;
+
 /// A block-sparse contraction that obeys the library's rules. C is laid out as the output.
 #[derive(Clone, Debug)]
 pub(crate) struct SparseCall {
@@ -48,7 +52,11 @@ impl SparseCall {
         }
         let (inputs, output) = (contraction.inputs(), contraction.output());
         check_operands(contraction, dtype)?;
-        let max_rank = if capabilities.contains(Capabilities::WIDE_BLOCK_SPARSE) { 32 } else { 8 };
+        let max_rank = if capabilities.contains(Capabilities::WIDE_BLOCK_SPARSE) {
+            MAX_WIDE_RANK
+        } else {
+            MAX_RANK
+        };
         let describe = |operand: &BlockSparseOperand, role: &str| {
             SparseTensor::new(operand, max_rank).map_err(|reason| format!("{role} {reason}"))
         };

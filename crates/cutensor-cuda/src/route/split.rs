@@ -6,11 +6,11 @@ use cutensor_core::nest::{Access, AxisRole, Excerpt, Product, Region};
 use cutensor_core::program::Instruction;
 use cutensor_core::work::Work;
 use cutensor_core::{
-    ComputeType, DType, Engine, Mode, OperandDescriptor, OperationDescriptor, PlanOptions, Result,
-    Scalar, TensorDescriptor,
+    ComputeType, DType, Engine, Error, Mode, OperandDescriptor, OperationDescriptor, PlanOptions,
+    Result, Scalar, TensorDescriptor,
 };
 
-use super::packed::weigh;
+use super::packed::if_worthwhile;
 use super::{Basis, Refusal};
 use crate::Target;
 
@@ -31,11 +31,15 @@ pub(super) fn steps(
     if lowering.candidates()[0].steps.len() > 1 && !options.allows_copies() {
         return Err("copies are forbidden".into());
     }
-    weigh(work, lowering, Engine::Cublaslt, (target, options, basis))
+    if_worthwhile(work, lowering, Engine::Cublaslt, target, options, basis)
 }
 
 /// A tensor of the contraction, and where it is.
-type Operand = (Slot, OperandDescriptor);
+#[derive(Clone)]
+struct Operand {
+    slot: Slot,
+    layout: OperandDescriptor,
+}
 
 struct Splitter<'a> {
     work: &'a Work,
@@ -76,12 +80,6 @@ impl<'a> Splitter<'a> {
 
     fn split(mut self) -> Result<Lowering> {
         let (nest, factors) = (self.product.nest, [self.factor(0)?, self.factor(1)?]);
-        let output = |it: &Self| {
-            Ok::<_, cutensor_core::Error>((
-                it.signature.output(0),
-                nest.walked(&nest.outputs()[0], Region::Whole)?,
-            ))
-        };
         let (sum, stores) = (self.product.sum, nest.program().stores());
         let is_plain =
             self.product.scales.is_empty() && stores.len() == 1 && stores[0].row.is_none();
@@ -98,16 +96,16 @@ impl<'a> Splitter<'a> {
         if let Some(operation) = operation {
             // A library has α and β of its own.
             let addend = operation.addend().map(|input| {
-                let layout = nest.walked(&nest.inputs()[input], Region::Whole)?;
-                Ok::<_, cutensor_core::Error>((
-                    self.signature.input(input),
-                    layout.with_unary(operation.inputs()[input].unary()),
-                ))
+                let Operand { slot, layout } = self.input(input)?;
+                Ok::<_, Error>(Operand {
+                    slot,
+                    layout: layout.with_unary(operation.inputs()[input].unary()),
+                })
             });
             let scalars = (0..operation.scalar_count()).map(Coefficient::Argument).collect();
-            self.contract(factors, addend.transpose()?, output(&self)?, scalars)?;
+            self.contract(factors, addend.transpose()?, self.output()?, scalars)?;
         } else if is_plain && is_sum(stores[0].value) {
-            self.contract(factors, None, output(&self)?, vec![Coefficient::Constant(Scalar::ONE)])?;
+            self.contract(factors, None, self.output()?, vec![Coefficient::Constant(Scalar::ONE)])?;
         } else {
             let kept =
                 (self.product.factors[0].axes | self.product.factors[1].axes) & nest.kept_axes();
@@ -116,8 +114,8 @@ impl<'a> Splitter<'a> {
             let outputs =
                 (0..nest.outputs().len()).map(|output| self.signature.output(output)).collect();
             self.copy(
-                self.product.epilogue(Region::Whole, &sums.1)?,
-                Some(sums.0),
+                self.product.epilogue(Region::Whole, &sums.layout)?,
+                Some(sums.slot),
                 outputs,
                 "the epilogue of the product",
             );
@@ -125,16 +123,25 @@ impl<'a> Splitter<'a> {
         Lowering::new(self.signature, vec![Candidate::new("", self.steps)])
     }
 
+    fn input(&self, input: usize) -> Result<Operand> {
+        let nest = self.product.nest;
+        let layout = nest.walked(&nest.inputs()[input], Region::Whole)?;
+        Ok(Operand { slot: self.signature.input(input), layout })
+    }
+
+    fn output(&self) -> Result<Operand> {
+        let nest = self.product.nest;
+        let layout = nest.walked(&nest.outputs()[0], Region::Whole)?;
+        Ok(Operand { slot: self.signature.output(0), layout })
+    }
+
     /// The factor at `side` where it lies, or else written out as matrices.
     fn factor(&mut self, side: usize) -> Result<Operand> {
         let (product, nest) = (self.product, self.product.nest);
         if let Some(Instruction::Load(input)) = product.stored_factor(side) {
-            return Ok((
-                self.signature.input(input),
-                nest.walked(&nest.inputs()[input], Region::Whole)?,
-            ));
+            return self.input(input);
         }
-        // Both factors have the order of the depth that a stored one has, so that it can stay.
+        // The copy orders the summed axes as the other factor does, so that the other needs no copy.
         let stored = if let Some(Instruction::Load(input)) = product.stored_factor(1 - side) {
             Some(&nest.inputs()[input].strides)
         } else {
@@ -153,9 +160,9 @@ impl<'a> Splitter<'a> {
             if self.compute == ComputeType::BF16 { DType::BF16 } else { product.dtype() },
         )?;
         self.copy(
-            product.factor(side, Region::Whole, &copy.1)?,
+            product.factor(side, Region::Whole, &copy.layout)?,
             None,
-            vec![copy.0.clone()],
+            vec![copy.slot.clone()],
             "writes out a factor of the product",
         );
         Ok(copy)
@@ -165,10 +172,8 @@ impl<'a> Splitter<'a> {
         let (extents, modes): (Vec<_>, Vec<_>) =
             axes.into_iter().map(|axis| (self.product.nest.extents()[axis], axis as Mode)).unzip();
         let tensor = TensorDescriptor::contiguous(&extents, dtype)?;
-        Ok((
-            Slot::whole(Buffer::Temporary(self.steps.len()), tensor.clone()),
-            OperandDescriptor::new(tensor, &modes)?,
-        ))
+        let slot = Slot::whole(Buffer::Temporary(self.steps.len()), tensor.clone());
+        Ok(Operand { slot, layout: OperandDescriptor::new(tensor, &modes)? })
     }
 
     fn copy(
@@ -196,18 +201,12 @@ impl<'a> Splitter<'a> {
         output: Operand,
         scalars: Vec<Coefficient>,
     ) -> Result<()> {
-        let inputs =
-            [left.0, right.0].into_iter().chain(addend.iter().map(|it| it.0.clone())).collect();
-        let (tensor, addend) = (output.1.tensor().clone(), addend.map(|it| it.1));
-        let operation = OperationDescriptor::contraction(
-            left.1,
-            right.1,
-            addend,
-            tensor,
-            output.1.modes(),
-            self.compute,
-        )?;
-        self.steps.push(Step::new(Work::operation(operation)?, inputs, vec![output.0], scalars));
+        let (c_slot, c) = addend.map(|it| (it.slot, it.layout)).unzip();
+        let inputs = [left.slot, right.slot].into_iter().chain(c_slot).collect();
+        let (a, b, d, modes) =
+            (left.layout, right.layout, output.layout.tensor(), output.layout.modes());
+        let operation = OperationDescriptor::contraction(a, b, c, d.clone(), modes, self.compute)?;
+        self.steps.push(Step::new(Work::operation(operation)?, inputs, vec![output.slot], scalars));
         Ok(())
     }
 }

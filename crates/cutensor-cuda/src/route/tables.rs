@@ -115,3 +115,15 @@ pub(crate) fn binary(operator: BinaryOp) -> Option<Operator> {
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn there_is_a_code_for_just_the_operators_that_fusion_maps_onto_cutensor() {
+        for &operator in UnaryOp::ALL {
+            assert_eq!(unary(operator).is_some(), operator.is_in_cutensor(), "{operator:?}");
+        }
+    }
+}

@@ -98,8 +98,8 @@ impl Stream {
         self.take_parked_failure()
     }
 
-    /// A parked failure may be an event that was never recorded, so no turn goes on past one. cudarc
-    /// does not keep the name of the call.
+    /// Takes any failure that cudarc has parked. It may mean that an event was never recorded, so nothing
+    /// more is enqueued after one. cudarc does not keep the name of the call.
     fn take_parked_failure(&self) -> Result<()> {
         self.cuda.context().check_err().named("an earlier call through cudarc, on any thread,")
     }

@@ -112,7 +112,7 @@ impl Queue<'_> {
     pub fn ready(&mut self) -> Result<sys::CUstream> {
         if self.has_tracked && self.capture.is_none() {
             // Waiting for an event that was recorded in a capture draws a stream into that capture.
-            // Nothing has been enqueued, so the homes are spared from being drawn in after it.
+            // Nothing has been enqueued, so the home streams need not wait for this one and join the capture too.
             refuse_capture(&self.stream.cuda).inspect_err(|_| self.shared.homes.clear())?;
         }
         // cudarc parks the failure of a wait in the context instead of returning it.

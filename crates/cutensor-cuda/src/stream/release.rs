@@ -7,7 +7,7 @@ use std::thread::{self, ThreadId};
 use cudarc::driver::{CudaStream, result};
 
 use super::{is_capturing, is_per_thread};
-use crate::captures::Disturbance;
+use crate::captures::CaptureBlocker;
 use crate::driver;
 
 /// The memory of one context that could not be freed when it was dropped. A free in a capture
@@ -71,7 +71,7 @@ impl Block {
             unsafe { result::free_async(self.address, self.home.cu_stream()) }
         } else {
             // This kind of free waits for the whole device.
-            let Some(_disturbance) = Disturbance::try_begin() else { return Err(self) };
+            let Some(_blocker) = CaptureBlocker::try_begin() else { return Err(self) };
             let waited = driver::wait_for(&self.home);
             context.record_err(waited);
             if waited.is_err() {

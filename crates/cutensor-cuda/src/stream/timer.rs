@@ -6,7 +6,7 @@ use cutensor_core::{Error, ErrorKind, Result};
 
 use super::Stream;
 use crate::error::DriverCall;
-use crate::installation;
+use crate::loader;
 
 /// cudarc calls this function's second version, and panics on a driver before 12.8, which lacks it.
 const ELAPSED_TIME: &str = "cuEventElapsedTime";
@@ -17,10 +17,10 @@ impl Stream {
     pub fn time(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<f64> {
         self.refuse_capture()?;
         // SAFETY: that is the function's signature in every driver.
-        let elapsed_time = unsafe { installation::driver()?.symbol::<ElapsedTime>(ELAPSED_TIME) }
+        let elapsed_time = unsafe { loader::driver()?.symbol::<ElapsedTime>(ELAPSED_TIME) }
             .ok_or_else(|| {
-            Error::new(ErrorKind::LibraryMissing, "the driver cannot time events")
-        })?;
+                Error::new(ErrorKind::LibraryMissing, "the driver cannot time events")
+            })?;
         // Both are made first, so that making the second is not timed.
         let event = || self.cuda.context().new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
         let (start, end) = (event().named("cuEventCreate")?, event().named("cuEventCreate")?);

@@ -52,7 +52,7 @@ pub(crate) enum StepPlan {
     Cuda(cutensor_cuda::StepPlan),
     /// The launches and the workspace of a step for a GPU that is not there.
     #[cfg(feature = "cuda")]
-    Described(Arc<(Vec<StepExplanation>, usize)>),
+    Described(Arc<cutensor_cuda::Description>),
 }
 
 /// What carries out launches during one execution.
@@ -161,7 +161,7 @@ impl StepPlan {
             #[cfg(feature = "cuda")]
             Self::Cuda(ref plan) => plan.workspace_bytes(),
             #[cfg(feature = "cuda")]
-            Self::Described(ref described) => described.1,
+            Self::Described(ref described) => described.workspace_bytes,
         }
     }
 
@@ -184,7 +184,7 @@ impl StepPlan {
             #[cfg(feature = "cuda")]
             Self::Cuda(ref plan) => plan.explain(),
             #[cfg(feature = "cuda")]
-            Self::Described(ref described) => described.0.clone(),
+            Self::Described(ref described) => described.launches.clone(),
         }
     }
 

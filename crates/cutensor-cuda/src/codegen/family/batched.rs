@@ -1,4 +1,4 @@
-//! Large batches of tiny matrix products, which memory and not arithmetic limits.
+//! Batched GEMM on tiny matrices, which is bound by memory and not by arithmetic.
 //!
 //! A block copies the factors of a group of products into shared memory, reading in memory order,
 //! and each thread then computes whole elements of the results, in the output's order. A tile has
@@ -15,7 +15,7 @@ use crate::codegen::axes::{dense_strides, memory_order, size};
 use crate::codegen::expression::{element_type, value_type};
 use crate::codegen::lanes::Lanes;
 use crate::codegen::variation::Choice;
-use crate::codegen::writer::{Writer, emit};
+use crate::codegen::writer::{Emit, Writer, emit};
 
 /// The elements of each factor that a thread fetches, by default.
 const TURNS: usize = 4;
@@ -72,15 +72,12 @@ pub(super) fn generate(product: &Product, choice: Option<Choice>) -> Result<Kern
         fetch(&mut writer, product, side, pitch, turns);
     }
     for (side, factor) in product.factors.iter().enumerate() {
-        writer.unrolled_loop("turn", turns);
-        emit!(writer, "if (cells{side}[turn] >= 0) {{");
-        factor.assign(
-            &mut writer,
-            &format!("fetched{side}[turn]"),
-            &format!("tile{side}[cells{side}[turn]]"),
-        );
-        writer.line("}");
-        writer.line("}");
+        let (fetched, cell) = (format!("fetched{side}[turn]"), format!("cells{side}[turn]"));
+        writer.unrolled("turn", turns, |writer| {
+            writer.block(&format!("if ({cell} >= 0)"), |writer| {
+                factor.assign(writer, &fetched, &format!("tile{side}[{cell}]"));
+            });
+        });
     }
     writer.line("__syncthreads();");
 
@@ -88,24 +85,24 @@ pub(super) fn generate(product: &Product, choice: Option<Choice>) -> Result<Kern
         (0..nest.kept_rank()).filter(|axis| !product.batch_axes.contains(axis)).collect();
     let result = writer.divisor("result", rows * columns);
     writer.line("#pragma unroll 1");
-    emit!(
-        writer,
-        "for (Index element = threadIdx.x; element < items * {result}.value; element += THREADS) {{"
+    let elements = format!(
+        "for (Index element = threadIdx.x; element < items * {result}.value; element += THREADS)"
     );
-    writer.line("Index item = element;");
-    writer.split(&format!("peel(item, {result})"), &result_axes, Lanes::SINGLE);
-    writer.split("first + item", &product.batch_axes, Lanes::SINGLE);
-    emit!(writer, "{cell} total = {{}};");
-    let [x, y] = [0, 1].map(|side| {
-        format!("(tile{side} + ({}))[line * {pitch}]", place(&mut writer, product, side))
+    writer.block(&elements, |writer| {
+        writer.line("Index item = element;");
+        writer.split(&format!("peel(item, {result})"), &result_axes, Lanes::SINGLE);
+        writer.split("first + item", &product.batch_axes, Lanes::SINGLE);
+        emit!(writer, "{cell} total = {{}};");
+        let [x, y] = [0, 1].map(|side| {
+            format!("(tile{side} + ({}))[line * {pitch}]", place(writer, product, side))
+        });
+        let depth = writer.size("depth", nest.reduced_size());
+        let sum = product.multiply_add(&x, &y, "total");
+        writer.unrolled("line", lines, |writer| {
+            emit!(writer, "if (line <= {} || line < {depth}) total = {sum};", lines / 2);
+        });
+        product.epilogue(writer, Lanes::SINGLE, "total");
     });
-    let depth = writer.size("depth", nest.reduced_size());
-    writer.unrolled_loop("line", lines);
-    let sum = product.multiply_add(&x, &y, "total");
-    emit!(writer, "if (line <= {} || line < {depth}) total = {sum};", lines / 2);
-    writer.line("}");
-    product.epilogue(&mut writer, Lanes::SINGLE, "total");
-    writer.line("}");
     writer.finish(format!("batched kernel, {group} tiny products for each block"), THREADS, 1)
 }
 
@@ -126,17 +123,17 @@ fn fetch(writer: &mut Writer, product: &Product, side: usize, pitch: usize, turn
     let kind = element_type(nest.inputs()[factor.input].dtype());
     emit!(writer, "{kind} fetched{side}[{turns}] = {{}};");
     emit!(writer, "int cells{side}[{turns}];");
-    writer.unrolled_loop("turn", turns);
-    writer.line("Index item = turn * THREADS + threadIdx.x;");
-    let matrix = writer.divisor(&format!("matrix{side}"), size(nest, &axes));
-    writer.split(&format!("peel(item, {matrix})"), &axes, Lanes::SINGLE);
-    writer.split("first + item", &product.batch_axes, Lanes::SINGLE);
-    emit!(writer, "if (item < items) fetched{side}[turn] = {};", writer.load(factor.input));
-    let line = writer.offset("line", &dense_strides(nest, &product.summed_axes));
-    emit!(
-        writer,
-        "cells{side}[turn] = item < items ? (int)(({line}) * {pitch} + {}) : -1;",
-        place(writer, product, side)
-    );
-    writer.line("}");
+    writer.unrolled("turn", turns, |writer| {
+        writer.line("Index item = turn * THREADS + threadIdx.x;");
+        let matrix = writer.divisor(&format!("matrix{side}"), size(nest, &axes));
+        writer.split(&format!("peel(item, {matrix})"), &axes, Lanes::SINGLE);
+        writer.split("first + item", &product.batch_axes, Lanes::SINGLE);
+        emit!(writer, "if (item < items) fetched{side}[turn] = {};", writer.load(factor.input));
+        let line = writer.offset("line", &dense_strides(nest, &product.summed_axes));
+        emit!(
+            writer,
+            "cells{side}[turn] = item < items ? (int)(({line}) * {pitch} + {}) : -1;",
+            place(writer, product, side)
+        );
+    });
 }

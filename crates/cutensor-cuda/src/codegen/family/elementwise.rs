@@ -5,18 +5,18 @@ use cutensor_core::nest::Nest;
 
 use super::{Machine, THREADS};
 use crate::codegen::Kernel;
-use crate::codegen::evaluate::{Goal, Known, Turns};
+use crate::codegen::evaluate::{Targets, Turns};
 use crate::codegen::lanes::Lanes;
 use crate::codegen::variation::Choice;
-use crate::codegen::writer::{Writer, emit};
+use crate::codegen::writer::{Emit, KnownValues, Writer, emit};
 
 /// The axes of the nest, how they are cut into packs, and what is done with each pack.
 struct Packs {
     axes: Vec<usize>,
     lanes: Lanes,
     count: usize,
-    known: Known,
-    goal: Goal,
+    known: KnownValues,
+    targets: Targets,
 }
 
 impl Packs {
@@ -25,14 +25,14 @@ impl Packs {
         let first_output = nest.inputs().len();
         let in_rows = |&axis: &usize| Lanes::along(nest, axis).aligned_to(nest, first_output);
         let lanes = Lanes::flat(nest).or_else(|| axes.last().map(in_rows)).unwrap_or(Lanes::SINGLE);
-        let goal = Goal::storing(nest.program().stores().iter().copied());
-        Self { count: lanes.packs(nest, &axes), axes, lanes, known: Known::new(), goal }
+        let targets = Targets::storing(nest.program().stores().iter().copied());
+        Self { count: lanes.packs(nest, &axes), axes, lanes, known: KnownValues::new(), targets }
     }
 }
 
 pub(super) fn choices(nest: &Nest, machine: Machine) -> Vec<Choice> {
-    let Packs { lanes, count: packs, known, goal, .. } = Packs::of(nest);
-    let Turns { count, most, .. } = Turns::new(nest, lanes, &known, &goal);
+    let Packs { lanes, count: packs, known, targets, .. } = Packs::of(nest);
+    let Turns { count, most, .. } = Turns::new(nest, lanes, &known, &targets);
     // With less than a block for each multiprocessor, any shape takes the time of a launch.
     if packs < machine.multiprocessors * THREADS * count {
         return vec![];
@@ -47,8 +47,8 @@ pub(super) fn choices(nest: &Nest, machine: Machine) -> Vec<Choice> {
 }
 
 pub(super) fn generate(nest: &Nest, choice: Option<Choice>) -> Result<Kernel> {
-    let Packs { axes, lanes, count: packs, known, goal } = Packs::of(nest);
-    let (mut turns, mut threads) = (Turns::new(nest, lanes, &known, &goal), THREADS);
+    let Packs { axes, lanes, count: packs, known, targets } = Packs::of(nest);
+    let (mut turns, mut threads) = (Turns::new(nest, lanes, &known, &targets), THREADS);
     match choice {
         Some(Choice::ElementsPerThread(elements)) => turns.count = elements / lanes.width,
         Some(Choice::ThreadsPerBlock(chosen)) => threads = chosen,
@@ -58,10 +58,12 @@ pub(super) fn generate(nest: &Nest, choice: Option<Choice>) -> Result<Kernel> {
 
     let mut writer = Writer::new(nest, packs.div_ceil(count * threads));
     let packs = writer.live_packs("packs", &axes, lanes);
-    turns.evaluate(&mut writer, |writer| {
+    turns.evaluate(&mut writer, |writer, body| {
         emit!(writer, "const Index pack = (block * {count} + turn) * THREADS + threadIdx.x;");
-        emit!(writer, "if (pack < {packs}) {{");
-        writer.split("pack", &axes, lanes);
+        writer.block(&format!("if (pack < {packs})"), |writer| {
+            writer.split("pack", &axes, lanes);
+            body(writer);
+        });
     });
     writer.finish(format!("element-wise kernel, {}", lanes.describe()), threads, 1)
 }

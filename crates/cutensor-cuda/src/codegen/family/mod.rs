@@ -24,6 +24,8 @@ pub(super) const THREADS: usize = 256;
 /// The bytes that shared memory serves at once, one word from each bank.
 const BANK_ROW_BYTES: usize = 128;
 const BANK_BYTES: usize = 4;
+/// Padding is tolerable up to the number of points over this.
+const PADDING_DIVISOR: usize = 8;
 /// Each choice costs the tuner a compilation and some launches.
 const MAX_CHOICES: usize = 5;
 
@@ -109,7 +111,7 @@ impl<'a> Family<'a> {
     }
 }
 
-/// Whether padding `points` to a multiple of `length` adds more than an eighth.
+/// Whether padding `points` to a multiple of `length` adds too many.
 fn wastes_much(points: usize, length: usize) -> bool {
-    points.next_multiple_of(length) - points > points / 8
+    points.next_multiple_of(length) - points > points / PADDING_DIVISOR
 }

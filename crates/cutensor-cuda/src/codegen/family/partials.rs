@@ -1,4 +1,5 @@
-//! The workspace through which the parts of split rows pass their results.
+//! Split-K: a long reduction is cut into parts, whose partial results pass through the workspace to a
+//! second launch. That adds them in a fixed order, so unlike atomics it gives the same bits on every run.
 
 use cutensor_core::launch::WORKSPACE_ALIGNMENT;
 use cutensor_core::nest::Nest;

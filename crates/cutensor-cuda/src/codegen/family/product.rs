@@ -6,9 +6,9 @@ use cutensor_core::program::{Instruction, Value};
 
 use super::BANK_BYTES;
 use crate::codegen::axes::{memory_order, size};
-use crate::codegen::evaluate::{Goal, Known};
+use crate::codegen::evaluate::Targets;
 use crate::codegen::lanes::Lanes;
-use crate::codegen::writer::Writer;
+use crate::codegen::writer::{KnownValues, Writer};
 
 /// The longest side of a tiny matrix, and the smallest batch that counts as large.
 const TINY_SIDE: usize = 16;
@@ -57,8 +57,12 @@ impl<'a> Factor<'a> {
     /// Emits `destination = factor`, given the input's `element`.
     pub fn assign(&self, writer: &mut Writer, element: &str, destination: &str) {
         let statements = vec![format!("{destination} = v{};", self.value)];
-        let goal = Goal { values: vec![self.value], statements, stores: vec![] };
-        writer.evaluate(Lanes::SINGLE, &Known::from([(self.load, element.to_owned())]), &goal);
+        let targets = Targets { values: vec![self.value], statements, stores: vec![] };
+        writer.evaluate(
+            Lanes::SINGLE,
+            &KnownValues::from([(self.load, element.to_owned())]),
+            &targets,
+        );
     }
 }
 
@@ -101,7 +105,7 @@ impl<'a> Product<'a> {
 
     /// Emits the rest of the program and its stores, given the sum.
     pub(super) fn epilogue(&self, writer: &mut Writer, lanes: Lanes, total: &str) {
-        let goal = Goal::storing(self.nest.program().stores().iter().copied());
-        writer.evaluate(lanes, &Known::from([(self.sum, total.to_owned())]), &goal);
+        let targets = Targets::storing(self.nest.program().stores().iter().copied());
+        writer.evaluate(lanes, &KnownValues::from([(self.sum, total.to_owned())]), &targets);
     }
 }

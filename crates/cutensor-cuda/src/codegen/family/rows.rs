@@ -15,11 +15,10 @@ use super::Machine;
 use super::partials::Partials;
 use super::teams::Teams;
 use crate::codegen::Kernel;
-use crate::codegen::evaluate::{Goal, Known, Turns};
+use crate::codegen::evaluate::{Targets, Turns};
 use crate::codegen::expression::{self, value_type};
-use crate::codegen::lanes::Lanes;
 use crate::codegen::variation::Choice;
-use crate::codegen::writer::{Writer, emit};
+use crate::codegen::writer::{Emit, KnownValues, Writer, emit};
 
 /// A program of several passes pays a launch for each if split, so its rows must be this long.
 const LONG_ROW: usize = 1 << 18;
@@ -49,15 +48,21 @@ fn levels(nest: &Nest) -> Vec<Vec<Reduction>> {
     levels
 }
 
-/// The stores made at each point, and those made once for a row.
-fn stores(nest: &Nest) -> (Vec<Store>, Vec<Store>) {
-    let stores = nest.program().stores().iter();
-    stores.partition(|store| nest.moves_in_row(&nest.outputs()[store.output].strides))
+/// A nest's stores, by how often they are made.
+struct Stores {
+    at_points: Vec<Store>,
+    for_rows: Vec<Store>,
+}
+
+fn stores(nest: &Nest) -> Stores {
+    let is_at_points = |store: &&Store| nest.moves_in_row(&nest.outputs()[store.output].strides);
+    let (at_points, for_rows) = nest.program().stores().iter().partition(is_at_points);
+    Stores { at_points, for_rows }
 }
 
 /// Whether splitting rows would take more than two launches.
 fn has_several_passes(nest: &Nest) -> bool {
-    levels(nest).len() + usize::from(!stores(nest).0.is_empty()) > 1
+    levels(nest).len() + usize::from(!stores(nest).at_points.is_empty()) > 1
 }
 
 /// Every block of a later pass reads all the parts' results, so with several passes they are few.
@@ -107,7 +112,7 @@ pub(super) fn generate(
     choice: Option<Choice>,
 ) -> Result<(Vec<Kernel>, usize)> {
     let (teams, partials) = shape(nest, machine, choice);
-    let (depth, stores_points) = (levels(nest).len(), !stores(nest).0.is_empty());
+    let (depth, stores_points) = (levels(nest).len(), !stores(nest).at_points.is_empty());
     let Some(partials) = partials else {
         let why = format!("row kernel, {}", teams.describe());
         let mut kernel = RowKernel::new(nest, &teams);
@@ -143,9 +148,15 @@ struct RowKernel<'a> {
     teams: &'a Teams,
     writer: Writer<'a>,
     /// The values that have a `row` array.
-    known: Known,
+    known: KnownValues,
     /// Whether the whole team has read an input that a store for the row may overwrite.
     has_read_output: bool,
+}
+
+impl Emit for RowKernel<'_> {
+    fn line(&mut self, line: &str) {
+        self.writer.line(line);
+    }
 }
 
 impl<'a> RowKernel<'a> {
@@ -176,7 +187,7 @@ impl<'a> RowKernel<'a> {
             .filter_map(|&axis| Some(format!(" && i{axis} < {}", writer.live_length(axis)?)));
         let live: String = live.collect();
         emit!(writer, "const bool active = row < {rows}{live};");
-        Self { nest, teams, writer, known: Known::new(), has_read_output: false }
+        Self { nest, teams, writer, known: KnownValues::new(), has_read_output: false }
     }
 
     /// Starts with the lowest `done` levels rebuilt from their parts.
@@ -185,17 +196,15 @@ impl<'a> RowKernel<'a> {
         for level in levels(nest).iter().take(done) {
             kernel.start(level);
             let parts = kernel.writer.size("parts", partials.parts);
-            emit!(
-                kernel.writer,
-                "for (Index part = member; active && part < {parts}; part += a.members) {{"
-            );
-            for reduction in level {
-                let cell =
-                    partials.cell(&mut kernel.writer, reduction.value, "part", teams.row_lanes);
-                let statement = kernel.accumulate(reduction, &cell);
-                kernel.for_each_row_lane(&statement, true);
-            }
-            kernel.writer.line("}");
+            let head =
+                format!("for (Index part = member; active && part < {parts}; part += a.members)");
+            kernel.block(&head, |kernel| {
+                for reduction in level {
+                    let cell =
+                        partials.cell(&mut kernel.writer, reduction.value, "part", teams.row_lanes);
+                    kernel.for_each_existing_row(&kernel.accumulate(reduction, &cell));
+                }
+            });
             kernel.combine(level);
         }
         kernel
@@ -212,20 +221,24 @@ impl<'a> RowKernel<'a> {
         self.known.insert(value, self.element(value));
     }
 
-    fn for_each_row_lane(&mut self, statement: &str, only_existing: bool) {
-        if self.teams.row_lanes.width == 1 {
-            return self.writer.line(statement);
+    /// Emits `statement` for each lane of the thread's pack of rows.
+    fn for_each_row_lane(&mut self, statement: &str) {
+        match self.teams.row_lanes.width {
+            1 => self.line(statement),
+            width => self.unrolled("lane", width, |kernel| kernel.line(statement)),
         }
-        self.writer.unrolled_loop("lane", self.teams.row_lanes.width);
-        emit!(self.writer, "{}{statement}", if only_existing { "if (lane < count) " } else { "" });
-        self.writer.line("}");
+    }
+
+    /// The same, but not for the lanes past the last row, which have no memory.
+    fn for_each_existing_row(&mut self, statement: &str) {
+        self.for_each_row_lane(&format!("{}{statement}", self.teams.row_lanes.guard()));
     }
 
     fn start(&mut self, level: &[Reduction]) {
         for &Reduction { value, operator, .. } in level {
             self.declare(value);
             let identity = expression::identity(operator, self.nest.program().dtype(value));
-            self.for_each_row_lane(&format!("{} = {identity};", self.element(value)), false);
+            self.for_each_row_lane(&format!("{} = {identity};", self.element(value)));
         }
     }
 
@@ -249,62 +262,64 @@ impl<'a> RowKernel<'a> {
                  a.members << a.member_shift, \
                  []({kind} x, {kind} y) -> {kind} {{ return {combined}; }});"
             );
-            self.for_each_row_lane(&statement, false);
+            self.for_each_row_lane(&statement);
         }
     }
 
     fn reduce(&mut self, level: &[Reduction]) {
         let program = self.nest.program();
         self.start(level);
-        let mut goal = Goal::default();
+        let mut targets = Targets::default();
         for reduction in level {
             match (reduction.operator, program.instructions()[reduction.operand]) {
                 (ReductionOp::Sum, Instruction::Binary(BinaryOp::Mul, x, y)) => {
                     let (total, dtype) = (self.element(reduction.value), program.dtype(x));
                     let sum =
                         expression::multiply_add(dtype, &format!("v{x}"), &format!("v{y}"), &total);
-                    goal.values.extend([x, y]);
-                    goal.statements.push(format!("{total} = {sum};"));
+                    targets.values.extend([x, y]);
+                    targets.statements.push(format!("{total} = {sum};"));
                 }
                 _ => {
-                    goal.values.push(reduction.operand);
-                    goal.statements
+                    targets.values.push(reduction.operand);
+                    targets
+                        .statements
                         .push(self.accumulate(reduction, &format!("v{}", reduction.operand)));
                 }
             }
         }
-        self.pass(&goal);
+        self.pass(&targets);
         self.combine(level);
     }
 
-    /// Evaluates `goal` at the thread's points of its part of the row.
-    fn pass(&mut self, goal: &Goal) {
-        self.hoist(goal);
+    /// Evaluates `targets` at the thread's points of its part of the row.
+    fn pass(&mut self, targets: &Targets) {
+        self.hoist(targets);
         let Teams { row_lanes, step_lanes, step_axes, is_across, .. } = self.teams;
         let lanes = if *is_across { *row_lanes } else { *step_lanes };
-        let writer = &mut self.writer;
-        writer.line("if (active) {");
-        let steps = writer.live_packs("steps", step_axes, *step_lanes);
-        let turns = Turns::new(self.nest, lanes, &self.known, goal);
-        writer.line("const Index stride = gridDim.z * a.members;");
-        writer.line("#pragma unroll 1");
-        emit!(
-            writer,
-            "for (Index start = blockIdx.z * a.members + member; start < {steps}; \
-             start += stride * {}) {{",
-            turns.count
-        );
-        turns.evaluate(writer, |writer| {
-            writer.line("const Index step = start + turn * stride;");
-            emit!(writer, "if (turn == 0 || step < {steps}) {{");
-            writer.split("step", step_axes, *step_lanes);
+        self.writer.block("if (active)", |writer| {
+            let steps = writer.live_packs("steps", step_axes, *step_lanes);
+            let turns = Turns::new(self.nest, lanes, &self.known, targets);
+            writer.line("const Index stride = gridDim.z * a.members;");
+            writer.line("#pragma unroll 1");
+            let head = format!(
+                "for (Index start = blockIdx.z * a.members + member; start < {steps}; \
+                 start += stride * {})",
+                turns.count
+            );
+            writer.block(&head, |writer| {
+                turns.evaluate(writer, |writer, body| {
+                    writer.line("const Index step = start + turn * stride;");
+                    writer.block(&format!("if (turn == 0 || step < {steps})"), |writer| {
+                        writer.split("step", step_axes, *step_lanes);
+                        body(writer);
+                    });
+                });
+            });
         });
-        writer.line("}");
-        writer.line("}");
     }
 
-    /// Computes, once for the row, the values that `goal` needs and that do not vary along it.
-    fn hoist(&mut self, goal: &Goal) {
+    /// Loop-invariant code motion: computes once what `targets` needs and is constant along the row.
+    fn hoist(&mut self, targets: &Targets) {
         let (nest, program) = (self.nest, self.nest.program());
         let varies = nest.varying();
         let is_literal = |value: Value| {
@@ -313,7 +328,7 @@ impl<'a> RowKernel<'a> {
                 Instruction::Constant(..) | Instruction::Scalar(_)
             )
         };
-        let mut values = program.reached(goal.roots(), |value| !varies[value]);
+        let mut values = program.reached(targets.roots(), |value| !varies[value]);
         values.retain(|&value| {
             !varies[value] && !is_literal(value) && !self.known.contains_key(&value)
         });
@@ -331,37 +346,33 @@ impl<'a> RowKernel<'a> {
         values.iter().for_each(|&value| self.declare(value));
         let statements =
             values.iter().map(|&value| format!("{} = v{value};", self.element(value))).collect();
-        self.writer.line("if (active) {");
-        self.writer.evaluate(
-            self.teams.row_lanes,
-            &known,
-            &Goal { values, statements, stores: vec![] },
-        );
-        self.writer.line("}");
+        let (lanes, targets) =
+            (self.teams.row_lanes, Targets { values, statements, stores: vec![] });
+        self.writer.block("if (active)", |writer| writer.evaluate(lanes, &known, &targets));
     }
 
     fn save(&mut self, level: &[Reduction], partials: Partials) {
-        self.writer.line("if (active && member == 0) {");
-        for &Reduction { value, .. } in level {
-            let cell = partials.cell(&mut self.writer, value, "blockIdx.z", self.teams.row_lanes);
-            self.for_each_row_lane(&format!("{cell} = {};", self.element(value)), true);
-        }
-        self.writer.line("}");
+        let lanes = self.teams.row_lanes;
+        self.block("if (active && member == 0)", |kernel| {
+            for &Reduction { value, .. } in level {
+                let cell = partials.cell(&mut kernel.writer, value, "blockIdx.z", lanes);
+                kernel.for_each_existing_row(&format!("{cell} = {};", kernel.element(value)));
+            }
+        });
     }
 
     fn store_and_finish(mut self, why: String, parts: usize) -> Result<Kernel> {
-        let (at_points, for_rows) = stores(self.nest);
+        let Stores { at_points, for_rows } = stores(self.nest);
         if !at_points.is_empty() {
-            self.pass(&Goal::storing(at_points));
+            self.pass(&Targets::storing(at_points));
         }
         if !for_rows.is_empty() {
             if self.has_read_output {
                 self.writer.line("__syncthreads();");
             }
-            let lanes: Lanes = self.teams.row_lanes;
-            self.writer.line("if (active && member == 0 && blockIdx.z == 0) {");
-            self.writer.evaluate(lanes, &self.known, &Goal::storing(for_rows));
-            self.writer.line("}");
+            self.writer.block("if (active && member == 0 && blockIdx.z == 0)", |writer| {
+                writer.evaluate(self.teams.row_lanes, &self.known, &Targets::storing(for_rows));
+            });
         }
         self.writer.finish(why, self.teams.threads, parts)
     }

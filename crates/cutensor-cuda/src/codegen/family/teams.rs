@@ -1,4 +1,5 @@
-//! How the threads of a block divide into teams, each of which works on one row or pack of rows.
+//! How the threads of a block divide into teams, each of which reduces one row or pack of rows.
+//! A team is a thread, part of a warp, or several warps.
 
 use cutensor_core::nest::Nest;
 
@@ -13,6 +14,8 @@ const SECTOR_BYTES: usize = 32;
 const THREADS_PER_LINE: usize = 8;
 /// The threads that keep a multiprocessor busy.
 const THREADS_PER_MULTIPROCESSOR: usize = 2048;
+/// Split rows make about this many times the blocks that the machine runs at once.
+const WAVES: usize = 2;
 /// The block for a few long rows. It leaves a thread 64 registers, so only light programs get it.
 const LARGE_BLOCK: usize = 1024;
 const LIGHT_WEIGHT: usize = 64;
@@ -150,7 +153,7 @@ impl Teams {
     /// Into how many parts to cut each row so that the machine is full and threads still have work.
     pub fn parts_wanted(&self, nest: &Nest, machine: Machine) -> usize {
         let blocks_to_fill =
-            2 * machine.multiprocessors * THREADS_PER_MULTIPROCESSOR / self.threads;
+            WAVES * machine.multiprocessors * THREADS_PER_MULTIPROCESSOR / self.threads;
         // Each lane of a pack of rows is combined by itself, and needs steps to repay that.
         let least_steps = STEPS_PER_THREAD * self.row_lanes.width.max(2);
         let worthwhile = self.steps(nest) / (self.members * least_steps);

@@ -2,7 +2,8 @@
 //!
 //! A block reads a tile of such inputs in their own order into shared memory, then evaluates the
 //! tile in the output's order. Each side of the tile spans a group of axes, so that many short
-//! axes fill it as well as one long one.
+//! axes fill it as well as one long one. Tiles are padded against bank conflicts, as in Harris's "An
+//! efficient matrix transpose in CUDA C/C++" (2013).
 
 use std::cmp::Reverse;
 
@@ -13,12 +14,12 @@ use cutensor_core::{DType, Result};
 use super::{BANK_BYTES, BANK_ROW_BYTES, Machine, THREADS, wastes_much};
 use crate::codegen::Kernel;
 use crate::codegen::axes::{memory_order, size};
-use crate::codegen::evaluate::{Goal, Known};
+use crate::codegen::evaluate::Targets;
 use crate::codegen::expression::element_type;
 use crate::codegen::lanes::Lanes;
 use crate::codegen::variation::Choice;
 use crate::codegen::weight::unroll_limit;
-use crate::codegen::writer::{Writer, emit};
+use crate::codegen::writer::{Emit, KnownValues, Writer, emit};
 
 /// A group takes axes until it has this many points.
 const SIDE: usize = 32;
@@ -28,6 +29,8 @@ const MAX_AREA: usize = 4 * MIN_AREA;
 const TILE_BYTES: usize = 8192;
 /// Elements of a word or less move this many at a time, or addressing would outweigh them.
 const PACK_WIDTH: usize = 4;
+/// The most points for which the loop that evaluates a tile is unrolled.
+const MAX_UNROLLED_POINTS: usize = 4;
 /// The shared memory for tiles, leaving room under 48 KiB for their padding.
 const SHARED_BYTES: usize = 40 * 1024;
 
@@ -174,17 +177,17 @@ impl<'a> Tiling<'a> {
         self.stage(&mut writer);
         writer.line("__syncthreads();");
 
-        let copies = unroll_limit(nest.program()).min(4).div_ceil(self.pack_width);
+        let copies =
+            unroll_limit(nest.program()).min(MAX_UNROLLED_POINTS).div_ceil(self.pack_width);
         emit!(writer, "#pragma unroll {copies}");
-        emit!(writer, "for (int turn = 0; turn < {}; ++turn) {{", self.turns());
-        self.place_thread(&mut writer, x, y);
-        let lanes = self.enter_point(&mut writer, x, y);
+        let lanes = self.lanes_along(x);
         let column = if lanes.width > 1 { "(x + lane)" } else { "x" };
-        let known: Known =
+        let known: KnownValues =
             self.staged.iter().map(|load| (load.value, self.cell(load, column, "y"))).collect();
-        writer.evaluate(lanes, &known, &Goal::storing(nest.program().stores().iter().copied()));
-        writer.line("}");
-        writer.line("}");
+        let targets = Targets::storing(nest.program().stores().iter().copied());
+        writer.block(&format!("for (int turn = 0; turn < {}; ++turn)", self.turns()), |writer| {
+            self.within_pack(writer, x, y, |writer| writer.evaluate(lanes, &known, &targets));
+        });
         let why = format!(
             "transposing kernel, {}x{} tiles in shared memory, {}",
             x.length,
@@ -204,27 +207,32 @@ impl<'a> Tiling<'a> {
         for load in &self.staged {
             let kind = element_type(load.dtype);
             let cell = if load.dtype.size() < BANK_BYTES { "u32" } else { kind };
-            let (period, padding) = self.padding(load);
+            let BankPadding { period, padding } = self.padding(load);
             let cells = self.x.length * self.y.length / period * (period + padding);
             emit!(writer, "__shared__ {cell} tile{}[{cells}];", load.value);
             emit!(writer, "Pack<{kind}, {width}> fetched{}[{turns}] = {{}};", load.value);
         }
         let fetched = |load: &Staged| format!("fetched{}[turn]", load.value);
-        writer.unrolled_loop("turn", turns);
-        self.place_thread(writer, &self.y, &self.x);
-        let lanes = self.enter_point(writer, &self.y, &self.x);
-        writer.fetch(lanes, self.staged.iter().map(|load| (fetched(load), load.input)).collect());
-        writer.line("}");
-        writer.line("}");
-
-        writer.unrolled_loop("turn", turns);
-        self.place_thread(writer, &self.y, &self.x);
-        writer.unrolled_loop("lane", width);
-        for load in &self.staged {
-            emit!(writer, "{} = {}.at[lane];", self.cell(load, "x", "y + lane"), fetched(load));
-        }
-        writer.line("}");
-        writer.line("}");
+        let packs = self.staged.iter().map(|load| (fetched(load), load.input)).collect();
+        let (fast, slow) = (&self.y, &self.x);
+        writer.unrolled("turn", turns, |writer| {
+            self.within_pack(writer, fast, slow, |writer| {
+                writer.fetch(self.lanes_along(fast), packs)
+            });
+        });
+        writer.unrolled("turn", turns, |writer| {
+            self.place_thread(writer, fast, slow);
+            writer.unrolled("lane", width, |writer| {
+                for load in &self.staged {
+                    emit!(
+                        writer,
+                        "{} = {}.at[lane];",
+                        self.cell(load, "x", "y + lane"),
+                        fetched(load)
+                    );
+                }
+            });
+        });
     }
 
     /// Defines `x` and `y` for this turn, with neighbouring threads neighbours along `fast`.
@@ -246,36 +254,48 @@ impl<'a> Tiling<'a> {
         );
     }
 
-    /// Opens a scope for the thread's pack along `fast`, if that exists.
-    fn enter_point(&self, writer: &mut Writer, fast: &Side, slow: &Side) -> Lanes {
-        let lanes = Lanes::exact(fast.fastest_axis(), self.pack_width);
-        writer.line("if (x_start + x < a.x_size && y_start + y < a.y_size) {");
-        writer.split(
-            &format!("({0}_start + {0}) / {1}", fast.name, lanes.width),
-            &fast.axes,
-            lanes,
-        );
-        writer.split(&format!("{0}_start + {0}", slow.name), &slow.axes, Lanes::SINGLE);
-        lanes
+    fn lanes_along(&self, side: &Side) -> Lanes {
+        Lanes::exact(side.axes[side.axes.len() - 1], self.pack_width)
     }
 
-    /// After how many cells to skip how many, so that the cells that are served together lie in
-    /// different banks both in the order of writing and in that of reading.
-    fn padding(&self, load: &Staged) -> (usize, usize) {
+    /// Appends `body` for the thread's pack along `fast`, if that exists.
+    fn within_pack(
+        &self,
+        writer: &mut Writer,
+        fast: &Side,
+        slow: &Side,
+        body: impl FnOnce(&mut Writer),
+    ) {
+        let lanes = self.lanes_along(fast);
+        self.place_thread(writer, fast, slow);
+        writer.block("if (x_start + x < a.x_size && y_start + y < a.y_size)", |writer| {
+            let pack = format!("({0}_start + {0}) / {1}", fast.name, lanes.width);
+            writer.split(&pack, &fast.axes, lanes);
+            writer.split(&format!("{0}_start + {0}", slow.name), &slow.axes, Lanes::SINGLE);
+            body(writer);
+        });
+    }
+
+    /// Puts the cells that are served together in different banks, both in the order of writing and in
+    /// that of reading.
+    fn padding(&self, load: &Staged) -> BankPadding {
         let together = BANK_ROW_BYTES / load.cell_bytes();
-        (self.y.length.max(together), (together / self.x.length).max(1))
+        BankPadding {
+            period: self.y.length.max(together),
+            padding: (together / self.x.length).max(1),
+        }
     }
 
     fn cell(&self, load: &Staged, x: &str, y: &str) -> String {
-        let ((period, padding), height) = (self.padding(load), self.y.length);
+        let (BankPadding { period, padding }, height) = (self.padding(load), self.y.length);
         format!("tile{}[{x} * {height} + {y} + {x} / {} * {padding}]", load.value, period / height)
     }
 }
 
-impl Side {
-    fn fastest_axis(&self) -> usize {
-        self.axes[self.axes.len() - 1]
-    }
+/// After each `period` cells of a tile, `padding` cells are skipped.
+struct BankPadding {
+    period: usize,
+    padding: usize,
 }
 
 /// The fastest axes of each of two memory orders, with none in both. Each is outermost first.
@@ -296,7 +316,7 @@ fn groups(nest: &Nest, mut orders: [Vec<usize>; 2]) -> [Vec<usize>; 2] {
 }
 
 /// Gives each group further axes, the fastest first, while its last tile would leave many threads
-/// idle. A narrow group keeps to itself, since it gets a narrow tile.
+/// idle. A narrow group takes no more, since it gets a narrow tile.
 fn widen(nest: &Nest, groups: &mut [Vec<usize>; 2], orders: &[Vec<usize>; 2]) {
     for (side, order) in orders.iter().enumerate() {
         for &axis in order.iter().rev() {

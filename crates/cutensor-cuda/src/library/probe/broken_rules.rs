@@ -6,7 +6,7 @@ use cutensor_core::DType;
 use cutensor_sys::{Version, cutensorOperator_t as Operator};
 
 use super::trial::{ACCEPTED, Formula, REFUSED, verdict};
-use super::{Probes, layout};
+use super::{Affects, Probes, layout};
 
 // Releases 2.4.1, 2.7.0 and 2.8.1 have been recorded on hardware; `docs/simulator.md` has the sources.
 const ZERO_STRIDES_FROM: Version = Version::new(2, 6, 0);
@@ -34,7 +34,7 @@ impl Probes<'_> {
             });
         }
         let assumed = if release < CONJUGATED_C_REFUSED_FROM { ACCEPTED } else { REFUSED };
-        self.ask("contract: with a conjugated C", assumed, false, |trial| {
+        self.ask("contract: with a conjugated C", assumed, Affects::Routes, |trial| {
             let mut call = trial.call(Formula::Contraction, DType::ComplexF32)?;
             call.operands[2].operator = Operator::CUTENSOR_OP_CONJ;
             verdict(trial.plan(&call, usize::MAX))

@@ -8,7 +8,7 @@ mod trial;
 use cutensor_core::{
     BinaryOp, DType, ErrorKind, OperandDescriptor, Result, TensorDescriptor, UnaryOp,
 };
-use trial::{ACCEPTED, Formula, REFUSED, Trial, verdict};
+use trial::{ACCEPTED, Formula, REFUSED, Submission, Trial, verdict};
 
 use crate::route::{Call, Entry, tables};
 use crate::stream::Stream;
@@ -53,6 +53,14 @@ pub fn probe(stream: &Stream, set: ProbeSet, report: &mut dyn FnMut(Probe)) -> R
     Ok(())
 }
 
+/// What another answer than the assumed one would affect.
+#[derive(Clone, Copy, PartialEq)]
+enum Affects {
+    /// Only which route is taken.
+    Routes,
+    Results,
+}
+
 struct Probes<'a> {
     trial: Trial<'a>,
     report: &'a mut dyn FnMut(Probe),
@@ -78,12 +86,17 @@ impl Probes<'_> {
         &mut self,
         question: impl Into<String>,
         assumed: &str,
-        is_relied_on: bool,
+        affects: Affects,
         ask: impl FnOnce(&Trial) -> Result<String>,
     ) {
         let found = ask(&self.trial).unwrap_or_else(|error| error.to_string());
         let (question, assumed) = (question.into(), assumed.into());
-        (self.report)(Probe { question, assumed, found, is_relied_on });
+        (self.report)(Probe {
+            question,
+            assumed,
+            found,
+            is_relied_on: affects == Affects::Results,
+        });
     }
 
     /// Asks about a result that must be as assumed, unless the library refuses the call and so sends
@@ -96,66 +109,82 @@ impl Probes<'_> {
     ) {
         let answer = ask(&self.trial);
         let is_refused = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported);
-        self.ask(question, assumed, !is_refused, |_| answer);
+        let affects = if is_refused { Affects::Routes } else { Affects::Results };
+        self.ask(question, assumed, affects, |_| answer);
     }
 
     /// Plans each operator on each type, and lists where that differs from what routing would send.
     fn operators(&mut self, formula: Formula) {
-        self.ask(format!("{}: operators by type", formula.name()), "as routed", false, |trial| {
-            let mut differences = Vec::new();
-            for dtype in TYPES {
-                let plain = trial.call(formula, dtype)?;
-                let mut compare = |name: &str, call: Call, is_routed: bool| {
-                    let found = verdict(trial.plan(&call, usize::MAX))?;
-                    if (found == ACCEPTED) != is_routed {
-                        differences.push(format!("{dtype} {name} {found}"));
-                    }
-                    Ok::<_, cutensor_core::Error>(())
-                };
-                for (unary, operator) in
-                    UnaryOp::ALL.iter().filter_map(|&unary| Some((unary, tables::unary(unary)?)))
-                {
-                    let routed = trial.route(formula, [dtype; 2], unary, BinaryOp::Add);
-                    let mut call = plain.clone();
-                    call.operands[0].operator = operator;
-                    compare(
-                        unary.name(),
-                        call,
-                        routed.is_ok_and(|routed| routed.operands[0].operator == operator),
-                    )?;
-                }
-                for binary in [BinaryOp::Mul, BinaryOp::Min, BinaryOp::Max] {
-                    let entry = match (plain.entry, tables::binary(binary)) {
-                        (Entry::Binary(_), Some(operator)) => Entry::Binary(operator),
-                        (Entry::Trinary(..), Some(operator)) => Entry::Trinary(operator, operator),
-                        (Entry::Reduce(_), Some(operator)) => Entry::Reduce(operator),
-                        _ => continue,
+        self.ask(
+            format!("{}: operators by type", formula.name()),
+            "as routed",
+            Affects::Routes,
+            |trial| {
+                let mut differences = Vec::new();
+                for dtype in TYPES {
+                    let plain = trial.call(formula, dtype)?;
+                    let mut compare = |name: &str, call: Call, is_routed: bool| {
+                        let found = verdict(trial.plan(&call, usize::MAX))?;
+                        if (found == ACCEPTED) != is_routed {
+                            differences.push(format!("{dtype} {name} {found}"));
+                        }
+                        Ok::<_, cutensor_core::Error>(())
                     };
-                    let is_routed =
-                        trial.route(formula, [dtype; 2], UnaryOp::Identity, binary).is_ok();
-                    compare(binary.name(), Call { entry, ..plain.clone() }, is_routed)?;
+                    for (unary, operator) in UnaryOp::ALL
+                        .iter()
+                        .filter_map(|&unary| Some((unary, tables::unary(unary)?)))
+                    {
+                        let routed = trial.route(formula, [dtype; 2], unary, BinaryOp::Add);
+                        let mut call = plain.clone();
+                        call.operands[0].operator = operator;
+                        compare(
+                            unary.name(),
+                            call,
+                            routed.is_ok_and(|routed| routed.operands[0].operator == operator),
+                        )?;
+                    }
+                    for binary in [BinaryOp::Mul, BinaryOp::Min, BinaryOp::Max] {
+                        let entry = match (plain.entry, tables::binary(binary)) {
+                            (Entry::Binary(_), Some(operator)) => Entry::Binary(operator),
+                            (Entry::Trinary(..), Some(operator)) => {
+                                Entry::Trinary(operator, operator)
+                            }
+                            (Entry::Reduce(_), Some(operator)) => Entry::Reduce(operator),
+                            _ => continue,
+                        };
+                        let is_routed =
+                            trial.route(formula, [dtype; 2], UnaryOp::Identity, binary).is_ok();
+                        compare(binary.name(), Call { entry, ..plain.clone() }, is_routed)?;
+                    }
                 }
-            }
-            Ok(if differences.is_empty() { "as routed".into() } else { differences.join(", ") })
-        });
+                Ok(if differences.is_empty() { "as routed".into() } else { differences.join(", ") })
+            },
+        );
     }
 
     fn capture(&mut self, formula: Formula) {
-        self.ask(format!("{}: in a captured graph", formula.name()), ALIKE, true, |trial| {
-            let call = trial.call(formula, DType::F32)?;
-            replay(|captured| trial.run(&call, [2.0, 3.0, 4.0, 5.0], [3.0, 2.0, 1.0], captured))
-        });
+        self.ask(
+            format!("{}: in a captured graph", formula.name()),
+            ALIKE,
+            Affects::Results,
+            |trial| {
+                let call = trial.call(formula, DType::F32)?;
+                replay(|submission| {
+                    trial.run(&call, [2.0, 3.0, 4.0, 5.0], [3.0, 2.0, 1.0], submission)
+                })
+            },
+        );
     }
 
     fn block_sparse(&mut self) {
         // A release that cannot plan it is never given one.
         let Some(step) = self.trial.sparse_step() else { return };
-        self.ask("block_sparse_contract: β = 0 over NaN", "a number", true, |trial| {
-            let result = trial.run_sparse(&step, f32::NAN, 0.0, false)?;
+        self.ask("block_sparse_contract: β = 0 over NaN", "a number", Affects::Results, |trial| {
+            let result = trial.run_sparse(&step, f32::NAN, 0.0, Submission::Direct)?;
             Ok(if result.is_nan() { "NaN" } else { "a number" }.into())
         });
-        self.ask("block_sparse_contract: in a captured graph", ALIKE, false, |trial| {
-            replay(|captured| trial.run_sparse(&step, 4.0, 2.0, captured))
+        self.ask("block_sparse_contract: in a captured graph", ALIKE, Affects::Routes, |trial| {
+            replay(|submission| trial.run_sparse(&step, 4.0, 2.0, submission))
         });
     }
 
@@ -168,7 +197,7 @@ impl Probes<'_> {
             elementwise.into_iter().flat_map(|formula| narrowing.map(|types| (formula, types)));
         for (formula, [from, to]) in narrowed.chain(widening) {
             let question = format!("{}: scalar type from {from} to {to}", formula.name());
-            self.ask(question, from.promote(to).name(), false, |trial| {
+            self.ask(question, from.promote(to).name(), Affects::Routes, |trial| {
                 let call = trial.route(formula, [from, to], UnaryOp::Identity, BinaryOp::Add)?;
                 Ok(trial.scalar_type(&call)?.name().into())
             });
@@ -177,18 +206,14 @@ impl Probes<'_> {
 
     fn special_values(&mut self) {
         const NAN: f32 = f32::NAN;
-        let mut outcome = |question: &str,
-                           formula: Formula,
-                           binary,
-                           operands,
-                           scalars,
-                           (assumed, is_relied_on)| {
-            self.ask(format!("{}: {question}", formula.name()), assumed, is_relied_on, |trial| {
-                let call = trial.route(formula, [DType::F32; 2], UnaryOp::Identity, binary)?;
-                let result = trial.run(&call, operands, scalars, false)?;
-                Ok(if result.is_nan() { "NaN" } else { "a number" }.into())
-            });
-        };
+        let mut outcome =
+            |question: &str, formula: Formula, binary, operands, scalars, (assumed, affects)| {
+                self.ask(format!("{}: {question}", formula.name()), assumed, affects, |trial| {
+                    let call = trial.route(formula, [DType::F32; 2], UnaryOp::Identity, binary)?;
+                    let result = trial.run(&call, operands, scalars, Submission::Direct)?;
+                    Ok(if result.is_nan() { "NaN" } else { "a number" }.into())
+                });
+            };
         for formula in [Formula::Permutation, Formula::Binary, Formula::Trinary] {
             outcome(
                 "zero times NaN",
@@ -196,7 +221,7 @@ impl Probes<'_> {
                 BinaryOp::Add,
                 [NAN, 1.0, 1.0, 1.0],
                 [0.0, 1.0, 1.0],
-                ("NaN", false),
+                ("NaN", Affects::Routes),
             );
         }
         // C is the output's memory here, so these also try that.
@@ -212,7 +237,7 @@ impl Probes<'_> {
                 BinaryOp::Add,
                 operands,
                 [1.0, 0.0, 0.0],
-                ("a number", true),
+                ("a number", Affects::Results),
             );
         }
         outcome(
@@ -221,12 +246,12 @@ impl Probes<'_> {
             BinaryOp::Max,
             [NAN, 1.0, 0.0, 0.0],
             [1.0; 3],
-            ("a number", false),
+            ("a number", Affects::Routes),
         );
     }
 
     fn shapes(&mut self) {
-        self.ask("contract_trinary: with no workspace", REFUSED, false, |trial| {
+        self.ask("contract_trinary: with no workspace", REFUSED, Affects::Routes, |trial| {
             verdict(trial.plan(&trial.call(Formula::TrinaryContraction, DType::F32)?, 0))
         });
         self.plans("with an output-only mode", Formula::Reduction, REFUSED, |call| {
@@ -244,7 +269,7 @@ impl Probes<'_> {
         assumed: &str,
         change: impl FnOnce(&mut Call) -> Result<()>,
     ) {
-        self.ask(format!("{}: {question}", formula.name()), assumed, false, |trial| {
+        self.ask(format!("{}: {question}", formula.name()), assumed, Affects::Routes, |trial| {
             let mut call = trial.call(formula, DType::F32)?;
             change(&mut call)?;
             verdict(trial.plan(&call, usize::MAX))
@@ -253,8 +278,8 @@ impl Probes<'_> {
 }
 
 /// Compares a direct run with a captured one.
-fn replay(run: impl Fn(bool) -> Result<f32>) -> Result<String> {
-    let (direct, replayed) = (run(false)?, run(true)?);
+fn replay(run: impl Fn(Submission) -> Result<f32>) -> Result<String> {
+    let (direct, replayed) = (run(Submission::Direct)?, run(Submission::Captured)?);
     Ok(if direct == replayed { ALIKE.into() } else { format!("{replayed}, but {direct} directly") })
 }
 

@@ -3,7 +3,7 @@
 use cutensor_core::{DType, Result};
 
 use super::trial::{Formula, Trial, encode};
-use super::{Probes, layout};
+use super::{Affects, Probes, layout};
 use crate::route::Border;
 
 const VALUE: f32 = -7.0;
@@ -26,10 +26,13 @@ impl Probes<'_> {
         };
         self.rely_on("permute: with padding", PADDED, |trial| written(trial, 4));
         // Routing gives it no such output.
-        self.ask("permute: padding in an output with gaps", PADDED_WITH_GAPS, false, |trial| {
-            written(trial, 5)
-        });
-        self.ask("permute: padding of -7 when α = 2", "-7", false, |trial| {
+        self.ask(
+            "permute: padding in an output with gaps",
+            PADDED_WITH_GAPS,
+            Affects::Routes,
+            |trial| written(trial, 5),
+        );
+        self.ask("permute: padding of -7 when α = 2", "-7", Affects::Routes, |trial| {
             Ok(padded_transpose(trial, 4, 2.0)?[0].to_string())
         });
     }

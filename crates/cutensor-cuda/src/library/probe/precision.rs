@@ -5,8 +5,8 @@ use cutensor_core::{
 };
 use cutensor_sys::cutensorOperator_t as Operator;
 
-use super::Probes;
-use super::trial::{Formula, Trial, encode};
+use super::trial::{Formula, Submission, Trial, encode};
+use super::{Affects, Probes};
 use crate::route::Call;
 
 const HALVES: [(DType, ComputeType); 2] =
@@ -31,16 +31,24 @@ impl Probes<'_> {
                 self.rely_on(format!("{product}, GETT, no workspace"), ROUNDED_ONCE, |trial| {
                     sum.run(trial, Formula::Contraction, Algorithm::Gett, 0)
                 });
-                self.ask(format!("{product}, with workspace"), PARTIALS_ROUNDED, false, |trial| {
-                    sum.run(trial, Formula::Contraction, Algorithm::Default, AMPLE_WORKSPACE)
-                });
+                self.ask(
+                    format!("{product}, with workspace"),
+                    PARTIALS_ROUNDED,
+                    Affects::Routes,
+                    |trial| {
+                        sum.run(trial, Formula::Contraction, Algorithm::Default, AMPLE_WORKSPACE)
+                    },
+                );
                 let rows = format!("reduce: {half} {m}x{k}");
                 self.rely_on(format!("{rows}, no workspace"), ROUNDED_ONCE, |trial| {
                     sum.run(trial, Formula::Reduction, Algorithm::Default, 0)
                 });
-                self.ask(format!("{rows}, with workspace"), PARTIALS_ROUNDED, false, |trial| {
-                    sum.run(trial, Formula::Reduction, Algorithm::Default, AMPLE_WORKSPACE)
-                });
+                self.ask(
+                    format!("{rows}, with workspace"),
+                    PARTIALS_ROUNDED,
+                    Affects::Routes,
+                    |trial| sum.run(trial, Formula::Reduction, Algorithm::Default, AMPLE_WORKSPACE),
+                );
             }
         }
     }
@@ -53,7 +61,7 @@ impl Probes<'_> {
                 Ok(call)
             };
             let subject = format!("permute: {half} computed in {half}");
-            self.ask(format!("{subject}, scalar bytes"), "2", false, |trial| {
+            self.ask(format!("{subject}, scalar bytes"), "2", Affects::Routes, |trial| {
                 Ok(trial.scalar_type(&call(trial)?)?.size().to_string())
             });
             // The scalar is passed in the type that the library reports, whichever that is.
@@ -71,10 +79,12 @@ impl Probes<'_> {
     pub(super) fn softplus(&mut self) {
         // The exponential of this is beyond `f32`, but its softplus is only 100.
         const LARGE: f32 = 100.0;
-        self.ask(format!("permute: softplus of {LARGE} in f32"), "inf", false, |trial| {
+        self.ask(format!("permute: softplus of {LARGE} in f32"), "inf", Affects::Routes, |trial| {
             let mut call = trial.call(Formula::Permutation, DType::F32)?;
             call.operands[0].operator = Operator::CUTENSOR_OP_SOFT_PLUS;
-            Ok(trial.run(&call, [LARGE, 0.0, 0.0, 0.0], [1.0, 0.0, 0.0], false)?.to_string())
+            Ok(trial
+                .run(&call, [LARGE, 0.0, 0.0, 0.0], [1.0, 0.0, 0.0], Submission::Direct)?
+                .to_string())
         });
     }
 }

@@ -110,6 +110,14 @@ impl Formula {
     }
 }
 
+/// How a call reaches the stream.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Submission {
+    Direct,
+    /// As a CUDA graph.
+    Captured,
+}
+
 pub(super) struct Trial<'a> {
     stream: &'a Stream,
     target: Target,
@@ -167,10 +175,10 @@ impl<'a> Trial<'a> {
         call: &Call,
         values: [f32; MAX_OPERANDS],
         scalars: [f32; 3],
-        captured: bool,
+        submission: Submission,
     ) -> Result<f32> {
         let plan = self.plan(call, usize::MAX)?;
-        self.execute(plan, call, &values.map(filled), scalars, captured).map(first)
+        self.execute(plan, call, &values.map(filled), scalars, submission).map(first)
     }
 
     /// The output's bytes after `plan`, which was made from `call`, has run on these tensors. The last
@@ -182,7 +190,7 @@ impl<'a> Trial<'a> {
         tensors: &[Vec<u8>],
         scalars: [f32; 3],
     ) -> Result<Vec<u8>> {
-        self.execute(plan, call, tensors, scalars, false)
+        self.execute(plan, call, tensors, scalars, Submission::Direct)
     }
 
     fn execute(
@@ -191,7 +199,7 @@ impl<'a> Trial<'a> {
         call: &Call,
         tensors: &[Vec<u8>],
         scalars: [f32; 3],
-        captured: bool,
+        submission: Submission,
     ) -> Result<Vec<u8>> {
         let layouts = call.leading().iter().map(|operand| &operand.layout).chain([&call.output]);
         for (index, layout) in layouts.map(OperandDescriptor::tensor).enumerate() {
@@ -204,7 +212,7 @@ impl<'a> Trial<'a> {
             tensors,
             output,
             plan.workspace_bytes(),
-            captured,
+            submission,
             &|operands, workspace, target| {
                 let arguments =
                     Arguments { operands, output: operands[output], scalars, workspace };
@@ -240,22 +248,31 @@ impl<'a> Trial<'a> {
         step: &SparseStep,
         c: f32,
         beta: f32,
-        captured: bool,
+        submission: Submission,
     ) -> Result<f32> {
         let (values, scalars) = (&[2.0, 3.0, c].map(filled), &[3.into(), beta.into()]);
-        self.launch(values, 2, step.workspace_bytes(), captured, &|operands, workspace, target| {
-            let inputs = &operands.map(Source::Address)[..3];
-            // SAFETY: the memory is as `launch` says, and the step defers its own destruction.
-            let outcome = unsafe {
-                step.run(&Launch { inputs, outputs: &[operands[2]], scalars, workspace }, target)
-            }?;
-            match outcome {
-                Outcome::Done => Ok(()),
-                Outcome::Declined => {
-                    Err(Error::new(ErrorKind::Unsupported, "refused at execution"))
+        self.launch(
+            values,
+            2,
+            step.workspace_bytes(),
+            submission,
+            &|operands, workspace, target| {
+                let inputs = &operands.map(Source::Address)[..3];
+                // SAFETY: the memory is as `launch` says, and the step defers its own destruction.
+                let outcome = unsafe {
+                    step.run(
+                        &Launch { inputs, outputs: &[operands[2]], scalars, workspace },
+                        target,
+                    )
+                }?;
+                match outcome {
+                    Outcome::Done => Ok(()),
+                    Outcome::Declined => {
+                        Err(Error::new(ErrorKind::Unsupported, "refused at execution"))
+                    }
                 }
-            }
-        })
+            },
+        )
         .map(first)
     }
 
@@ -266,7 +283,7 @@ impl<'a> Trial<'a> {
         contents: &[Vec<u8>],
         output: usize,
         workspace_bytes: usize,
-        captured: bool,
+        submission: Submission,
         enqueue: &dyn Fn([usize; MAX_OPERANDS], usize, CUstream) -> Result<()>,
     ) -> Result<Vec<u8>> {
         let stream = self.stream;
@@ -284,7 +301,7 @@ impl<'a> Trial<'a> {
         }
         let workspace = queue.workspace(workspace_bytes)?;
         let execute = |target| enqueue(operands, workspace, target);
-        if captured {
+        if submission == Submission::Captured {
             let busy = || Error::new(ErrorKind::Device, "another thread kept it from a capture");
             let mut recording = Recording::capture(stream, execute)?.ok_or_else(busy)?;
             // SAFETY: the plan and the memory outlive the graph's one launch.

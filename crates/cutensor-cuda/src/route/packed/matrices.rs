@@ -13,7 +13,7 @@ use crate::route::gemm::INTEGER_MULTIPLE;
 /// The fastest kernels need each line of a matrix to start at a multiple of this.
 const LINE_ALIGNMENT_BYTES: usize = 16;
 
-// The modes of the matrices.
+// The modes of the matrices: the batch, and GEMM's M, N and K.
 const BATCH: usize = 0;
 const ROWS: usize = 1;
 /// The output's faster side.
@@ -36,10 +36,10 @@ impl Packer<'_> {
     pub(super) fn for_cublaslt(&mut self) -> Result<()> {
         let arithmetic = self.operation.arithmetic_type();
         let dtype = self.narrow_type().unwrap_or(arithmetic);
-        let fastest_free = self.output.modes.iter().find(|&&mode| self.walkers(mode) == 1);
+        let fastest_free = self.output.modes.iter().find(|&&mode| self.factors_along(mode) == 1);
         let has_columns =
             usize::from(fastest_free.is_some_and(|it| self.inputs[1].modes.contains(it)));
-        let groups = self.groups(has_columns, dtype.is_integer());
+        let groups = self.groups(has_columns, dtype);
         let factors = [
             self.factor(1 - has_columns, ROWS, dtype, &groups)?,
             self.factor(has_columns, COLUMNS, dtype, &groups)?,
@@ -62,11 +62,11 @@ impl Packer<'_> {
         self.store(product)
     }
 
-    fn groups(&self, has_columns: usize, is_integer: bool) -> Groups {
+    fn groups(&self, has_columns: usize, dtype: DType) -> Groups {
         let mut axes: [Vec<Mode>; 4] = Default::default();
         for axis in 0..self.nest.extents().len() {
             let mode = axis as Mode;
-            let group = match (axis < self.nest.kept_rank(), self.walkers(mode)) {
+            let group = match (axis < self.nest.kept_rank(), self.factors_along(mode)) {
                 (true, 2) => BATCH,
                 (true, 1) if self.inputs[has_columns].modes.contains(&mode) => COLUMNS,
                 (true, 1) => ROWS,
@@ -75,7 +75,7 @@ impl Packer<'_> {
             };
             axes[group].push(mode);
         }
-        // The largest tensor that has a group sets its order, as it is the dearest to copy.
+        // The largest tensor that has a group sets its order, as it costs the most to copy.
         for group in &mut axes {
             let tensors = self.inputs[..2].iter().chain([&self.output]);
             let owners = tensors.filter(|tensor| group.iter().all(|it| tensor.modes.contains(it)));
@@ -85,7 +85,7 @@ impl Packer<'_> {
             }
         }
         let sizes: [usize; 4] = axes.each_ref().map(|group| self.extents(group).iter().product());
-        let mut padded = sizes;
+        let (mut padded, is_integer) = (sizes, dtype.is_integer());
         if is_integer {
             for group in [COLUMNS, DEPTH] {
                 padded[group] = sizes[group].next_multiple_of(INTEGER_MULTIPLE);

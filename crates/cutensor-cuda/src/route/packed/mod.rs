@@ -46,16 +46,18 @@ pub(super) fn steps(
     if lowering.candidates()[0].steps.len() == 1 {
         return Err(no_use());
     }
-    weigh(work, lowering, engine, (target, options, basis))
+    if_worthwhile(work, lowering, engine, target, options, basis)
 }
 
 /// `lowering`, unless its copies take too much memory, or are expected to cost more than a library on
 /// `engine` saves.
-pub(super) fn weigh(
+pub(super) fn if_worthwhile(
     work: &Work,
     lowering: Lowering,
     engine: Engine,
-    (target, options, basis): (&Target, &PlanOptions, Basis),
+    target: &Target,
+    options: &PlanOptions,
+    basis: Basis,
 ) -> Result<Lowering, Refusal> {
     let steps = &lowering.candidates()[0].steps;
     let bytes = Arena::new(steps).bytes();
@@ -164,14 +166,14 @@ impl<'a> Packer<'a> {
         if can_write && dtype == self.output.dtype() {
             return self.finish(&factors, self.inputs.get(2).cloned(), self.output.clone(), None);
         }
-        let modes = self.output.modes.iter().copied().filter(|&mode| self.walkers(mode) > 0);
+        let modes = self.output.modes.iter().copied().filter(|&mode| self.factors_along(mode) > 0);
         let product = self.packed_over(&modes.collect::<Vec<_>>(), dtype)?;
         self.push(&factors, None, &product, vec![ONE], None)?;
         self.store(product)
     }
 
     /// How many of the two factors vary along the axis `mode`.
-    fn walkers(&self, mode: Mode) -> usize {
+    fn factors_along(&self, mode: Mode) -> usize {
         self.inputs[..2].iter().filter(|factor| factor.modes.contains(&mode)).count()
     }
 
@@ -181,7 +183,7 @@ impl<'a> Packer<'a> {
 
     /// The summed axes that only factor `index` walks. The first factor takes those that neither does.
     fn lone_axes(&self, index: usize) -> Vec<Mode> {
-        let is_lone = |&mode: &Mode| match self.walkers(mode) {
+        let is_lone = |&mode: &Mode| match self.factors_along(mode) {
             0 => index == 0,
             walkers => walkers == 1 && self.inputs[index].modes.contains(&mode),
         };
@@ -200,7 +202,7 @@ impl<'a> Packer<'a> {
                 && c.modes == self.output.modes
                 && c.slot.tensor() == self.output.slot.tensor()
         };
-        self.output.modes.iter().all(|&mode| self.walkers(mode) > 0)
+        self.output.modes.iter().all(|&mode| self.factors_along(mode) > 0)
             && self.inputs.get(2).is_none_or(is_like_output)
     }
 
@@ -252,17 +254,16 @@ impl<'a> Packer<'a> {
         scalars: Vec<Coefficient>,
         copy: Option<&'static str>,
     ) -> Result<()> {
-        let mut descriptors =
-            factors.iter().map(Operand::descriptor).collect::<Result<Vec<_>>>()?;
+        let descriptors = factors.iter().map(Operand::descriptor).collect::<Result<Vec<_>>>()?;
         let (c, modes) = (addend.map(Operand::descriptor).transpose()?, &output.modes);
         let (tensor, compute) = (output.slot.tensor().clone(), self.operation.compute_type());
-        let is_move = |a: &mut OperandDescriptor| {
-            copy.is_some() && c.is_none() && a.modes().iter().all(|mode| modes.contains(mode))
-        };
-        let operation = match descriptors.pop_if(is_move) {
-            Some(a) => OperationDescriptor::permutation(a, tensor, modes, compute)?,
-            None => OperationDescriptor::sum_product(descriptors, c, tensor, modes, compute)?,
-        };
+        let operation = OperationDescriptor::sum_product_or_permutation(
+            descriptors,
+            c,
+            tensor,
+            modes,
+            compute,
+        )?;
         let inputs = factors.iter().chain(addend).map(|operand| operand.slot.clone()).collect();
         let step =
             Step::new(Work::operation(operation)?, inputs, vec![output.slot.clone()], scalars);

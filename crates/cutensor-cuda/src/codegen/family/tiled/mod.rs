@@ -1,8 +1,10 @@
-//! Matrix products of any type and layout, through tiles in shared memory and in registers.
+//! GEMM for any type and layout, through tiles in shared memory and in registers, with no tensor cores.
 //!
-//! A block is a square of threads that computes one tile of the result. It walks the summed axes a
-//! slab at a time, fetching the next slab into registers while it multiplies the current one. Side
-//! 0 is the tile's rows and side 1 its columns, which are the output's faster direction.
+//! The hierarchy is that of CUTLASS's "Efficient GEMM in CUDA". A square of threads computes one block
+//! tile of the result, and each thread a thread tile of that. The main loop walks K, the summed axes, a
+//! *slab* (CUTLASS's K tile) at a time. It is double buffered: the next slab is fetched into registers
+//! while the current one is multiplied. Side 0 is M, the tile's rows, and side 1 is N, its columns,
+//! which are the output's faster direction.
 
 mod side;
 
@@ -18,10 +20,10 @@ use crate::codegen::expression::{element_type, value_type};
 use crate::codegen::lanes::{Lanes, PACK_BYTES};
 use crate::codegen::variation::Choice;
 use crate::codegen::weight::unroll_limit;
-use crate::codegen::writer::{Writer, emit};
+use crate::codegen::writer::{Emit, Writer, emit};
 
 /// Threads along each side of a block.
-const SQUARE: usize = 16;
+const THREADS_PER_SIDE: usize = 16;
 /// The summed points of one slab. With one pack of padding after each, stores of a slab are free
 /// of bank conflicts whichever way it was fetched.
 const SLAB: usize = 8;
@@ -31,7 +33,12 @@ const MIN_SLABS_PER_PART: usize = 16;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 /// The results that a thread may have along each side, largest first.
 const THREAD_TILES: [[usize; 2]; 5] = [[8, 8], [8, 4], [4, 8], [4, 4], [2, 2]];
-/// The most bytes of them along one side. More would overflow both registers and shared memory.
+/// The sides of the default thread tile: where blocks are many and cells small, elsewhere, and for the
+/// heaviest epilogues.
+const LARGE_SIDE: usize = 8;
+const MEDIUM_SIDE: usize = 4;
+const SMALL_SIDE: usize = 2;
+/// The most bytes of a thread tile along one side. More would overflow both registers and shared memory.
 const MAX_THREAD_SIDE_BYTES: usize = 64;
 /// Tiles whose area is further than this factor from the default's are not worth timing.
 const MAX_AREA_RATIO: usize = 4;
@@ -87,7 +94,9 @@ pub(super) fn generate(
     choice: Option<Choice>,
 ) -> Result<(Vec<Kernel>, usize)> {
     let tiles = match choice {
-        Some(Choice::Tile(lengths)) => Tiles::new(product, lengths.map(|length| length / SQUARE)),
+        Some(Choice::Tile(lengths)) => {
+            Tiles::new(product, lengths.map(|length| length / THREADS_PER_SIDE))
+        }
         _ => Tiles::by_default(product, machine),
     };
     let partials = match choice {
@@ -106,9 +115,9 @@ pub(super) fn generate(
 /// The epilogue is unrolled over a thread's results, so a heavy program gets fewer along each side.
 fn most_per_thread(product: &Product) -> usize {
     match unroll_limit(product.nest.program()) {
-        ..4 => 2,
-        4..16 => 4,
-        _ => 8,
+        copies if copies < SMALL_SIDE * SMALL_SIDE => SMALL_SIDE,
+        copies if copies < MEDIUM_SIDE * MEDIUM_SIDE => MEDIUM_SIDE,
+        _ => LARGE_SIDE,
     }
 }
 
@@ -120,14 +129,15 @@ impl<'a> Tiles<'a> {
     }
 
     fn by_default(product: &'a Product<'a>, machine: Machine) -> Self {
-        let largest = Self::new(product, [8, 8]);
+        let largest = Self::new(product, [LARGE_SIDE; 2]);
         // The largest tile needs a machine's worth of blocks, and cells of one register. Parts of the
         // sum count as blocks unless the few tiles are much padded.
         let is_snug = largest.sides.iter().all(|side| !wastes_much(side.size, side.length()));
         let parts = largest.split(machine).filter(|_| is_snug).map_or(1, |partials| partials.parts);
         let is_small = largest.blocks() * parts < machine.multiprocessors
             || product.cell_type().size() > BANK_BYTES;
-        Self::new(product, [most_per_thread(product).min(if is_small { 4 } else { 8 }); 2])
+        let side = if is_small { MEDIUM_SIDE } else { LARGE_SIDE };
+        Self::new(product, [most_per_thread(product).min(side); 2])
     }
 
     fn parts_wanted(&self, machine: Machine) -> usize {
@@ -157,7 +167,8 @@ impl<'a> Tiles<'a> {
         // While one block waits at its barrier, another must have work for the multiprocessor.
         // The totals of wider cells need all the registers, or they spill.
         let resident = if product.cell_type().size() > BANK_BYTES { 1 } else { 2 };
-        writer.resident_blocks = (rows.per_thread * columns.per_thread > 16).then_some(resident);
+        let is_large = rows.per_thread * columns.per_thread > MEDIUM_SIDE * MEDIUM_SIDE;
+        writer.resident_blocks = is_large.then_some(resident);
         writer.line("Index tile = block;");
         for (index, side) in self.sides.iter().enumerate().rev() {
             let tiles = writer.divisor(&format!("tiles{index}"), side.tiles());
@@ -175,27 +186,26 @@ impl<'a> Tiles<'a> {
         writer.split("tile", &product.batch_axes, Lanes::SINGLE);
         emit!(
             writer,
-            "const u32 thread0 = threadIdx.x / {SQUARE}, thread1 = threadIdx.x % {SQUARE};"
+            "const u32 thread0 = threadIdx.x / {THREADS_PER_SIDE}, thread1 = threadIdx.x % {THREADS_PER_SIDE};"
         );
         emit!(writer, "{cell} totals[{}][{}] = {{}};", rows.per_thread, columns.per_thread);
 
-        // Each turn fetches a slab, multiplies the one before it, then publishes what it fetched.
+        // Each turn fetches a slab, multiplies the one before it, then stores what it fetched in shared memory.
         // The two halves of shared memory alternate, so one barrier is enough.
         let depth = writer.size("depth", product.nest.reduced_size());
         emit!(writer, "const Index first = blockIdx.z * {SLAB};");
         writer.line("u32 half = 0;");
         writer.line("#pragma unroll 1");
-        emit!(writer, "for (Index slab = first;; slab += gridDim.z * {SLAB}, half ^= 1) {{");
-        emit!(writer, "if (slab < {depth}) {{");
-        self.sides.iter().for_each(|side| self.fetch(&mut writer, side));
-        writer.line("}");
-        writer.line("if (slab != first) {");
-        self.multiply(&mut writer);
-        writer.line("}");
-        emit!(writer, "if (slab >= {depth}) break;");
-        self.sides.iter().for_each(|side| self.publish(&mut writer, side));
-        writer.line("__syncthreads();");
-        writer.line("}");
+        let main_loop = format!("for (Index slab = first;; slab += gridDim.z * {SLAB}, half ^= 1)");
+        writer.block(&main_loop, |writer| {
+            writer.block(&format!("if (slab < {depth})"), |writer| {
+                self.sides.iter().for_each(|side| self.fetch(writer, side));
+            });
+            writer.block("if (slab != first)", |writer| self.multiply(writer));
+            emit!(writer, "if (slab >= {depth}) break;");
+            self.sides.iter().for_each(|side| self.store_slab(writer, side));
+            writer.line("__syncthreads();");
+        });
         self.store(&mut writer, partials);
 
         let parts = partials.map_or(1, |partials| partials.parts);
@@ -214,65 +224,65 @@ impl<'a> Tiles<'a> {
             true => [Lanes::SINGLE, lanes],
             false => [lanes, Lanes::SINGLE],
         };
-        side.enter_turn(writer);
-        side.define_point(writer, "place");
-        // Past an edge the last point is read again, which needs no branch and no register for it.
-        let point = format!("min(point{index}, a.size{index} - 1) / {}", own.width);
-        writer.split(&point, &side.axes, own);
-        let step = format!("min(slab + step, a.depth - 1) / {}", summed.width);
-        writer.split(&step, &self.product.summed_axes, summed);
-        let (pack, input) = (format!("fetched{index}[turn]"), self.product.factors[index].input);
-        writer.fetch(lanes, vec![(pack, input)]);
-        writer.line("}");
+        side.for_each_turn(writer, |writer| {
+            side.define_point(writer, "place");
+            // Past an edge the last point is read again, which needs no branch and no register for it.
+            let point = format!("min(point{index}, a.size{index} - 1) / {}", own.width);
+            writer.split(&point, &side.axes, own);
+            let step = format!("min(slab + step, a.depth - 1) / {}", summed.width);
+            writer.split(&step, &self.product.summed_axes, summed);
+            let (pack, input) =
+                (format!("fetched{index}[turn]"), self.product.factors[index].input);
+            writer.fetch(lanes, vec![(pack, input)]);
+        });
     }
 
-    fn publish(&self, writer: &mut Writer, side: &Side) {
+    fn store_slab(&self, writer: &mut Writer, side: &Side) {
         let (index, width) = (side.index, side.fetched.width);
         let cell = value_type(self.product.cell_type());
-        side.enter_turn(writer);
-        emit!(writer, "Pack<{cell}, {width}> factors;");
-        writer.unrolled_loop("lane", width);
-        let element = format!("fetched{index}[turn].at[lane]");
-        self.product.factors[index].assign(writer, &element, "factors.at[lane]");
-        // Past the end of the sum both factors are zero, whatever their operators make of zero.
-        emit!(writer, "if (slab + step >= a.depth) factors.at[lane] = {cell}();");
-        if side.fetches_along_sum {
-            emit!(writer, "slabs{index}[half][step + lane][place] = factors.at[lane];");
-        }
-        writer.line("}");
-        if !side.fetches_along_sum {
-            emit!(writer, "*(Pack<{cell}, {width}>*)&slabs{index}[half][step][place] = factors;");
-        }
-        writer.line("}");
+        side.for_each_turn(writer, |writer| {
+            emit!(writer, "Pack<{cell}, {width}> factors;");
+            writer.unrolled("lane", width, |writer| {
+                let element = format!("fetched{index}[turn].at[lane]");
+                self.product.factors[index].assign(writer, &element, "factors.at[lane]");
+                // Past the end of the sum both factors are zero, whatever their operators make of zero.
+                emit!(writer, "if (slab + step >= a.depth) factors.at[lane] = {cell}();");
+                if side.fetches_along_sum {
+                    emit!(writer, "slabs{index}[half][step + lane][place] = factors.at[lane];");
+                }
+            });
+            if !side.fetches_along_sum {
+                emit!(
+                    writer,
+                    "*(Pack<{cell}, {width}>*)&slabs{index}[half][step][place] = factors;"
+                );
+            }
+        });
     }
 
     fn multiply(&self, writer: &mut Writer) {
         let cell = value_type(self.product.cell_type());
-        writer.unrolled_loop("step", SLAB);
-        for (index, side) in self.sides.iter().enumerate() {
-            let (chunk, chunks) = (side.chunk, side.per_thread / side.chunk);
-            emit!(writer, "Pack<{cell}, {chunk}> side{index}[{chunks}];");
-            writer.unrolled_loop("chunk", chunks);
-            emit!(
-                writer,
-                "side{index}[chunk] = \
-                 ((const Pack<{cell}, {chunk}>*)slabs{index}[half ^ 1][step])\
-                 [chunk * {SQUARE} + thread{index}];"
-            );
-            writer.line("}");
-        }
-        writer.unrolled_loop("row", self.sides[0].per_thread);
-        writer.unrolled_loop("column", self.sides[1].per_thread);
         let [x, y] = [(0, "row"), (1, "column")].map(|(index, position)| {
             let chunk = self.sides[index].chunk;
             format!("side{index}[{position} / {chunk}].at[{position} % {chunk}]")
         });
-        emit!(
-            writer,
-            "totals[row][column] = {};",
-            self.product.multiply_add(&x, &y, "totals[row][column]")
-        );
-        (0..3).for_each(|_| writer.line("}"));
+        let sum = self.product.multiply_add(&x, &y, "totals[row][column]");
+        writer.unrolled("step", SLAB, |writer| {
+            for (index, side) in self.sides.iter().enumerate() {
+                let (chunk, chunks) = (side.chunk, side.per_thread / side.chunk);
+                emit!(writer, "Pack<{cell}, {chunk}> side{index}[{chunks}];");
+                let slab = format!("(const Pack<{cell}, {chunk}>*)slabs{index}[half ^ 1][step]");
+                let place = format!("chunk * {THREADS_PER_SIDE} + thread{index}");
+                writer.unrolled("chunk", chunks, |writer| {
+                    emit!(writer, "side{index}[chunk] = ({slab})[{place}];");
+                });
+            }
+            writer.unrolled("row", self.sides[0].per_thread, |writer| {
+                writer.unrolled("column", self.sides[1].per_thread, |writer| {
+                    emit!(writer, "totals[row][column] = {sum};");
+                });
+            });
+        });
     }
 
     fn store(&self, writer: &mut Writer, partials: Option<Partials>) {
@@ -281,34 +291,31 @@ impl<'a> Tiles<'a> {
         let place = |side: &Side, result: &str| {
             let (chunk, thread) = (side.chunk, side.index);
             format!(
-                "({result} / {chunk} * {SQUARE} + thread{thread}) * {chunk} + {result} % {chunk}"
+                "({result} / {chunk} * {THREADS_PER_SIDE} + thread{thread}) * {chunk} + {result} % {chunk}"
             )
         };
-        writer.unrolled_loop("row", rows.per_thread);
-        rows.define_point(writer, &place(rows, "row"));
-        writer.split("point0", &rows.axes, Lanes::SINGLE);
-        writer.unrolled_loop("chunk", columns.per_thread / width);
-        columns.define_point(writer, &place(columns, &format!("(chunk * {width})")));
-        writer.line("if (point0 < a.size0 && point1 < a.size1) {");
-        writer.split(&format!("point1 / {width}"), &columns.axes, lanes);
         let total = if width > 1 {
             format!("totals[row][chunk * {width} + lane]")
         } else {
             "totals[row][chunk]".into()
         };
-        match partials {
-            None => self.product.epilogue(writer, lanes, &total),
-            Some(partials) => {
-                let cell = partials.cell(writer, self.product.sum, "blockIdx.z", lanes);
-                writer.unrolled_loop("lane", width);
-                emit!(
-                    writer,
-                    "{}{cell} = {total};",
-                    if width > 1 { "if (lane < count) " } else { "" }
-                );
-                writer.line("}");
-            }
-        }
-        (0..3).for_each(|_| writer.line("}"));
+        let store_pack = |writer: &mut Writer| {
+            writer.split(&format!("point1 / {width}"), &columns.axes, lanes);
+            let Some(partials) = partials else {
+                return self.product.epilogue(writer, lanes, &total);
+            };
+            let cell = partials.cell(writer, self.product.sum, "blockIdx.z", lanes);
+            writer.unrolled("lane", width, |writer| {
+                emit!(writer, "{}{cell} = {total};", lanes.guard())
+            });
+        };
+        writer.unrolled("row", rows.per_thread, |writer| {
+            rows.define_point(writer, &place(rows, "row"));
+            writer.split("point0", &rows.axes, Lanes::SINGLE);
+            writer.unrolled("chunk", columns.per_thread / width, |writer| {
+                columns.define_point(writer, &place(columns, &format!("(chunk * {width})")));
+                writer.block("if (point0 < a.size0 && point1 < a.size1)", store_pack);
+            });
+        });
     }
 }

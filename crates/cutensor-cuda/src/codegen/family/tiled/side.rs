@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use super::{SLAB, SQUARE};
+use super::{SLAB, SMALL_SIDE, THREADS_PER_SIDE};
 use crate::codegen::axes::{memory_order, size};
 use crate::codegen::family::product::Product;
 use crate::codegen::family::{THREADS, wastes_much};
 use crate::codegen::lanes::{Lanes, PACK_BYTES};
-use crate::codegen::writer::{Writer, emit};
+use crate::codegen::writer::{Emit, Writer, emit};
 
 /// The lengths that a [`Weave`] may give its runs, best first.
 const RUNS: [usize; 2] = [8, 4];
@@ -80,7 +80,8 @@ impl Side {
         let order = memory_order(factor.strides);
         let place = |axis: Option<&usize>| order.iter().position(|known| Some(known) == axis);
         let size = size(product.nest, &factor.free_axes);
-        let per_thread = size.div_ceil(SQUARE).next_power_of_two().clamp(2, most_per_thread);
+        let per_thread =
+            size.div_ceil(THREADS_PER_SIDE).next_power_of_two().clamp(SMALL_SIDE, most_per_thread);
         let fastest_free = factor.free_axes.iter().filter_map(|axis| place(Some(axis))).max();
         Self {
             index,
@@ -114,7 +115,7 @@ impl Side {
     }
 
     pub fn length(&self) -> usize {
-        SQUARE * self.per_thread
+        THREADS_PER_SIDE * self.per_thread
     }
 
     pub fn tiles(&self) -> usize {
@@ -127,16 +128,19 @@ impl Side {
         self.length() * SLAB / THREADS / self.fetched.width
     }
 
-    /// Opens the loop over the thread's packs of a slab, each at `place` and `step`.
-    pub fn enter_turn(&self, writer: &mut Writer) {
-        writer.unrolled_loop("turn", self.turns());
+    /// Appends the loop over the thread's packs of a slab, each at `place` and `step`.
+    pub fn for_each_turn(&self, writer: &mut Writer, body: impl FnOnce(&mut Writer)) {
         let (fast, slow, run) = match self.fetches_along_sum {
             true => ("step", "place", SLAB),
             false => ("place", "step", self.length()),
         };
         let (width, threads) = (self.fetched.width, run / self.fetched.width);
-        emit!(writer, "const u32 {fast} = threadIdx.x % {threads} * {width};");
-        emit!(writer, "const u32 {slow} = threadIdx.x / {threads} + turn * {};", THREADS / threads);
+        let stride = THREADS / threads;
+        writer.unrolled("turn", self.turns(), |writer| {
+            emit!(writer, "const u32 {fast} = threadIdx.x % {threads} * {width};");
+            emit!(writer, "const u32 {slow} = threadIdx.x / {threads} + turn * {stride};");
+            body(writer);
+        });
     }
 
     /// Defines `point0` or `point1`: the row or column at `place` in shared memory, as a row-major
@@ -149,7 +153,7 @@ impl Side {
         emit!(writer, "const u32 place{index} = {place};");
         emit!(
             writer,
-            "Index point{index} = start{index} + deal<{SQUARE}, {chunk}, {width}>(place{index});"
+            "Index point{index} = start{index} + deal<{THREADS_PER_SIDE}, {chunk}, {width}>(place{index});"
         );
         if let Some(Weave { run, along, across }) = self.weave {
             let [runs, across] = [("runs", along.div_ceil(run)), ("across", across)]
