@@ -38,6 +38,7 @@ mod mistake;
 mod number;
 mod operation;
 mod parse;
+mod part;
 mod passes;
 mod primitive;
 mod program;

@@ -1,7 +1,7 @@
 //! The rules that a graph or its arguments can break.
 
 use crate::primitive::Misuse;
-use crate::{DType, Error, ErrorKind, FusedOp, FusedRef, Primitive, Scalar, TensorDescriptor};
+use crate::{DType, Error, ErrorKind, FusedRef, Primitive, Scalar, TensorDescriptor};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Mistake {
@@ -43,10 +43,10 @@ pub(crate) enum Mistake {
          `broadcast` repeats an input"
     )]
     UnequalExtents { what: &'static str, index: usize, found: Vec<usize>, expected: Vec<usize> },
-    #[error("instruction {instruction} ({op:?}) {misuse}")]
-    Instruction { instruction: usize, op: FusedOp, misuse: Misuse },
-    #[error("instruction {instruction} ({op:?}) reads value {value}, but only {count} precede it")]
-    UnknownValue { instruction: usize, op: FusedOp, value: usize, count: usize },
+    #[error("instruction {instruction} ({op}) {misuse}")]
+    Instruction { instruction: usize, op: String, misuse: Misuse },
+    #[error("instruction {instruction} ({op}) reads value {value}, but only {count} precede it")]
+    UnknownValue { instruction: usize, op: String, value: usize, count: usize },
     #[error("output {output} is value {value}, but the plan has only {count} value(s)")]
     UnknownOutputValue { output: usize, value: usize, count: usize },
 }

@@ -1,11 +1,14 @@
-//! Arithmetic on numbers that are known before a graph runs.
+//! Constant folding: arithmetic on numbers that are known before a graph runs.
 
 use std::cmp::{max_by, min_by};
 use std::fmt;
 
-use crate::{BinaryOp, Complex, DType, Scalar, UnaryOp, bf16, f16};
+use cutensor_core::TypeClass;
 
-/// A value of no particular width. The variants are in order of promotion.
+use crate::{BinaryOp, Complex, DType, Scalar, UnaryOp};
+
+/// A number as Python has it. Unlike a [`Scalar`] it keeps its kind, so `True` is not 1 and `1+0j` is not
+/// 1.0. The variants are in order of promotion.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Number {
     Bool(bool),
@@ -17,19 +20,14 @@ pub(crate) enum Number {
 impl Number {
     /// The value of a graph's constant.
     pub(crate) fn from_bits(dtype: DType, bits: u64) -> Self {
-        let single = |bits: u64| f64::from(f32::from_bits(bits as u32));
-        match dtype {
-            DType::Bool => Self::Bool(bits != 0),
-            DType::F16 => Self::Real(f16::from_bits(bits as u16).into()),
-            DType::BF16 => Self::Real(bf16::from_bits(bits as u16).into()),
-            DType::F32 => Self::Real(single(bits)),
-            DType::F64 => Self::Real(f64::from_bits(bits)),
-            DType::ComplexF32 => Self::Complex(Complex::new(single(bits), single(bits >> 32))),
-            _ if dtype.is_signed_integer() => {
-                let unused = 64 - 8 * dtype.size();
-                Self::Integer(((bits << unused) as i64 >> unused).into())
+        let scalar = Scalar::from_bits(bits.into(), dtype);
+        match dtype.class() {
+            TypeClass::Bool => Self::Bool(scalar != Scalar::ZERO),
+            TypeClass::Unsigned | TypeClass::Signed => {
+                Self::Integer(scalar.to_integer().expect("the type is an integer"))
             }
-            _ => Self::Integer(bits.into()),
+            TypeClass::Float => Self::Real(scalar.to_complex().re),
+            TypeClass::Complex => Self::Complex(scalar.to_complex()),
         }
     }
 

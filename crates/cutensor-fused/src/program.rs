@@ -9,6 +9,9 @@ use crate::number::Number;
 use crate::passes::Traced;
 use crate::{BinaryOp, DType, Fused, FusedRef, Primitive, Result, UnaryOp};
 
+/// Each multiplication rounds, so a higher power would be less accurate than `pow`.
+const MAX_MULTIPLIED_EXPONENT: u8 = 4;
+
 impl Fused {
     /// Appends the graph to a program. `inputs` have the types [`inputs`](Self::inputs), and the
     /// values returned have the types [`dtypes`](Self::dtypes).
@@ -59,12 +62,12 @@ impl Fused {
         };
         let (dtype, bits) = self.constants()[constant];
         let exponent = Number::from_bits(dtype, bits).to_real()?;
-        (2..=4).find(|&small| f64::from(small) == exponent)
+        (2..=MAX_MULTIPLIED_EXPONENT).find(|&small| f64::from(small) == exponent)
     }
 }
 
 /// A value and its type in the graph. If that is a half type, the value may be an `F32`.
-type Carried = (Value, DType);
+type TypedValue = (Value, DType);
 
 struct Writer<'a> {
     builder: &'a mut ProgramBuilder,
@@ -72,7 +75,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn step(&mut self, primitive: Primitive, operands: &[Carried]) -> Result<Value> {
+    fn step(&mut self, primitive: Primitive, operands: &[TypedValue]) -> Result<Value> {
         // Kept in `f32`, a half that overflows would be finite to `isinf`, and one that rounds up to a
         // whole number would be below it to `floor`. The parts of a complex number leave the type.
         let rounds = primitive.jumps() || primitive == Primitive::Binary(BinaryOp::Complex);
@@ -95,18 +98,18 @@ impl Writer<'_> {
         self.builder.push(instruction)
     }
 
-    fn power(&mut self, base: Carried, exponent: u8) -> Result<Value> {
+    fn power(&mut self, base: TypedValue, exponent: u8) -> Result<Value> {
         let base = self.widened(base)?;
         (1..exponent).try_fold(base, |product, _| {
             self.builder.push(Instruction::Binary(BinaryOp::Mul, product, base))
         })
     }
 
-    fn widened(&mut self, (value, dtype): Carried) -> Result<Value> {
+    fn widened(&mut self, (value, dtype): TypedValue) -> Result<Value> {
         if dtype.is_half() { self.cast(value, DType::F32) } else { Ok(value) }
     }
 
-    fn rounded(&mut self, (value, dtype): Carried) -> Result<Value> {
+    fn rounded(&mut self, (value, dtype): TypedValue) -> Result<Value> {
         self.cast(value, dtype)
     }
 

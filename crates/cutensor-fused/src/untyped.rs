@@ -164,15 +164,17 @@ impl FusedPlan {
         let builder = FusedBuilder::new();
         let mut values: Vec<_> = (0..self.input_count).map(|_| builder.input(dtype)).collect();
         for (instruction, &FusedInst { op, ref inputs }) in self.ops.iter().enumerate() {
-            let misused = |misuse| Mistake::Instruction { instruction, op, misuse };
+            let misused =
+                |misuse| Mistake::Instruction { instruction, op: format!("{op:?}"), misuse };
             if inputs.len() != op.arity() {
                 let misuse = Misuse::Arity { expected: op.arity(), found: inputs.len() };
                 return Err(misused(misuse).into());
             }
             let count = values.len();
             let operand = |&value: &usize| {
-                let unknown = Mistake::UnknownValue { instruction, op, value, count };
-                values.get(value).copied().ok_or(unknown)
+                let unknown =
+                    || Mistake::UnknownValue { instruction, op: format!("{op:?}"), value, count };
+                values.get(value).copied().ok_or_else(unknown)
             };
             let operands = inputs.iter().map(operand).collect::<Result<Vec<_>, _>>()?;
             values.push(op.apply(&operands));

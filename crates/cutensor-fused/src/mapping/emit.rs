@@ -4,7 +4,7 @@ use cutensor_core::lowering::{Buffer, Coefficient, Slot, Step};
 use cutensor_core::work::Work;
 use cutensor_core::{ComputeType, Mode, OperandDescriptor, OperationDescriptor};
 
-use super::formula::{Factor, Formula, Term};
+use super::formula::{Factor, Formula, ScaledOperand};
 use super::{Mapped, refusal};
 use crate::{DType, Result, TensorDescriptor};
 
@@ -14,7 +14,7 @@ pub(super) fn step(formula: &Formula, destination: &Slot, operations: usize) -> 
     let output = destination.tensor().clone();
     let modes: Vec<Mode> = (0..output.rank() as Mode).collect();
     let operand = |position: usize| {
-        let term: &Term = &formula.terms[position];
+        let term: &ScaledOperand = &formula.terms[position];
         let operand = OperandDescriptor::new(term.slot.tensor().clone(), &modes);
         operand.map(|operand| operand.with_unary(term.unary))
     };
@@ -90,17 +90,21 @@ impl Chain {
             if plain.terms[position].dtype() != plain.dtype || position + 1 == plain.terms.len() {
                 let copy = self.temporary(model, plain.dtype)?;
                 self.copy(plain.terms[position].clone(), plain.dtype, &copy)?;
-                plain.terms[position] = Term::new(copy);
+                plain.terms[position] = ScaledOperand::new(copy);
             }
         }
         self.steps.push(step(&plain, &result, operations)?);
         if result == *destination {
             return Ok(());
         }
-        self.copy(Term { factor: formula.pending, ..Term::new(result) }, plain.dtype, destination)
+        self.copy(
+            ScaledOperand { factor: formula.pending, ..ScaledOperand::new(result) },
+            plain.dtype,
+            destination,
+        )
     }
 
-    fn copy(&mut self, term: Term, dtype: DType, destination: &Slot) -> Mapped<()> {
+    fn copy(&mut self, term: ScaledOperand, dtype: DType, destination: &Slot) -> Mapped<()> {
         let (from, to) = (term.dtype(), destination.tensor().dtype());
         if !converts(from, to) {
             return Err(refusal(format!(
@@ -116,24 +120,27 @@ impl Chain {
 /// Whether cuTENSOR lists these types, and an operand that can come last is laid out as the result.
 fn is_one_plan(formula: &Formula, destination: &Slot) -> bool {
     let output = destination.tensor();
-    let is_like_output = |term: &Term| term.slot.tensor().is_equivalent(output);
+    let is_like_output = |term: &ScaledOperand| term.slot.tensor().is_equivalent(output);
     let computes_in =
         |dtype| ComputeType::for_dtype(dtype) == ComputeType::for_dtype(formula.dtype);
     let has_one_type = computes_in(output.dtype())
         && formula.terms.iter().all(|term| term.dtype() == output.dtype());
     match &formula.terms[..] {
-        [a] => converts(a.dtype(), output.dtype()) && computes_in(a.dtype().max(output.dtype())),
+        [a] => {
+            converts(a.dtype(), output.dtype()) && computes_in(a.dtype().promote(output.dtype()))
+        }
         [a, b] => has_one_type && (is_like_output(a) || is_like_output(b)),
         terms => has_one_type && terms.last().is_some_and(is_like_output),
     }
 }
 
-/// Whether a permutation converts between these types.
+/// Whether `to` is the next wider floating-point type after `from`.
+pub(super) fn widens(from: DType, to: DType) -> bool {
+    use DType::{BF16, ComplexF32, ComplexF64, F16, F32, F64};
+    matches!((from, to), (F16 | BF16, F32) | (F32, F64) | (ComplexF32, ComplexF64))
+}
+
+/// Whether cuTENSOR's permutation converts between these types. It converts no `BF16`.
 fn converts(from: DType, to: DType) -> bool {
-    use DType::{ComplexF32, ComplexF64, F16, F32, F64};
-    from == to
-        || matches!(
-            (from.min(to), from.max(to)),
-            (F16, F32) | (F32, F64) | (ComplexF32, ComplexF64)
-        )
+    from == to || (widens(from, to) || widens(to, from)) && ![from, to].contains(&DType::BF16)
 }

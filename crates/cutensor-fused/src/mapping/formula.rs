@@ -9,13 +9,13 @@ pub(super) type Factor = Complex<f64>;
 
 /// factor·unary(slot).
 #[derive(Clone, Debug)]
-pub(super) struct Term {
+pub(super) struct ScaledOperand {
     pub(super) slot: Slot,
     pub(super) unary: UnaryOp,
     pub(super) factor: Factor,
 }
 
-impl Term {
+impl ScaledOperand {
     pub(super) fn new(slot: Slot) -> Self {
         Self { slot, unary: UnaryOp::Identity, factor: Factor::ONE }
     }
@@ -29,7 +29,7 @@ impl Term {
 #[derive(Clone, Debug)]
 pub(super) struct Formula {
     /// One to three.
-    pub(super) terms: Vec<Term>,
+    pub(super) terms: Vec<ScaledOperand>,
     /// f and then g, one fewer than the terms. Each is `Add`, `Mul`, `Min` or `Max`.
     pub(super) operators: Vec<BinaryOp>,
     /// A factor on the whole that no term could take. A later product may.
@@ -43,7 +43,7 @@ pub(super) struct Formula {
 impl Formula {
     pub(super) fn new(slot: Slot) -> Self {
         let dtype = slot.tensor().dtype();
-        let terms = vec![Term::new(slot)];
+        let terms = vec![ScaledOperand::new(slot)];
         Self { terms, operators: vec![], pending: Factor::ONE, dtype, rounding: None }
     }
 
@@ -53,7 +53,8 @@ impl Formula {
 
     /// Whether it only reads a tensor.
     pub(super) fn is_bare(&self) -> bool {
-        let is_plain = |term: &Term| term.unary == UnaryOp::Identity && term.factor == Factor::ONE;
+        let is_plain =
+            |term: &ScaledOperand| term.unary == UnaryOp::Identity && term.factor == Factor::ONE;
         matches!(&self.terms[..], [term] if is_plain(term)) && self.rounding.is_none()
     }
 

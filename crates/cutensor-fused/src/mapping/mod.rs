@@ -8,21 +8,21 @@ mod formula;
 
 use cutensor_core::lowering::{Buffer, Signature, Slot, Step};
 
-use self::emit::Chain;
+use self::emit::{Chain, widens};
 use self::formula::{Factor, Formula, is_foldable, is_power_of_two};
 use crate::number::Number;
-use crate::operation::Part;
+use crate::part::Part;
 use crate::{BinaryOp, DType, Error, ErrorKind, FusedRef, PlanOptions, Primitive, UnaryOp};
 
 /// Why a graph was not mapped.
-pub(crate) enum Obstacle {
+pub(crate) enum MappingError {
     /// cuTENSOR cannot express it.
     Refusal(String),
     /// It cannot be planned at all.
     Failure(Error),
 }
 
-impl Obstacle {
+impl MappingError {
     /// The failure, or the refusal as an unsupported request with `prefix` before its reason.
     pub(crate) fn into_error(self, prefix: &str) -> Error {
         match self {
@@ -34,16 +34,16 @@ impl Obstacle {
     }
 }
 
-impl From<Error> for Obstacle {
+impl From<Error> for MappingError {
     fn from(error: Error) -> Self {
         Self::Failure(error)
     }
 }
 
-type Mapped<T> = Result<T, Obstacle>;
+type Mapped<T> = Result<T, MappingError>;
 
-fn refusal(reason: impl Into<String>) -> Obstacle {
-    Obstacle::Refusal(reason.into())
+fn refusal(reason: impl Into<String>) -> MappingError {
+    MappingError::Refusal(reason.into())
 }
 
 /// The one binary or trinary operation that computes the graph. Routing checks its layouts.
@@ -116,9 +116,9 @@ impl<'a> Mapper<'a> {
     }
 
     /// Makes `step` the subject of a refusal.
-    fn at(&self, step: usize, obstacle: Obstacle) -> Obstacle {
-        let Obstacle::Refusal(reason) = obstacle else {
-            return obstacle;
+    fn at(&self, step: usize, error: MappingError) -> MappingError {
+        let MappingError::Refusal(reason) = error else {
+            return error;
         };
         let traced = &self.part.traced;
         refusal(format!(
@@ -152,16 +152,14 @@ impl<'a> Mapper<'a> {
     }
 
     fn unary(&mut self, operator: UnaryOp, operand: FusedRef, dtype: DType) -> Mapped<Formula> {
-        use UnaryOp::*;
+        use UnaryOp::{Conjugate, Identity, Negate, Relu};
         match operator {
             Identity => return self.formula(operand),
             Negate => return self.scaled(operand, MINUS_ONE, dtype),
             Conjugate => {}
             _ if dtype.is_complex() => return Err(refusal(NO_COMPLEX_OPERATOR)),
             Relu if self.propagates_nan => return Err(refusal(MAY_DROP_NAN)),
-            Abs | Sqrt | Exp | Log | Sin | Cos | Tan | Sinh | Cosh | Tanh | Asin | Acos | Atan
-            | Asinh | Acosh | Atanh | Ceil | Floor | Relu | Reciprocal | Sigmoid | Mish | Swish
-            | SoftPlus | SoftSign => {}
+            _ if operator.is_in_cutensor() => {}
             _ => return Err(refusal(NO_OPERATOR)),
         }
         self.extended(operand, "is applied to a computed value", |formula| formula.mapped(operator))
@@ -175,7 +173,7 @@ impl<'a> Mapper<'a> {
         dtype: DType,
     ) -> Mapped<Formula> {
         use BinaryOp::{Add, Div, Max, Min, Mul, Sub};
-        // Only a caller who forces cuTENSOR gets a division rounded twice.
+        // Multiplying by a reciprocal rounds twice, which is allowed only if cuTENSOR is forced.
         let may_round_twice = self.chain.is_some();
         match (operator, self.constant(left), self.constant(right)) {
             (Mul, Some(factor), None) => self.scaled(right, factor, dtype),
@@ -240,15 +238,10 @@ impl<'a> Mapper<'a> {
     }
 
     fn converted(&mut self, operand: FusedRef, from: DType, to: DType) -> Mapped<Formula> {
-        use DType::{BF16, ComplexF32, ComplexF64, F16, F32, F64};
-        let is_listed = matches!(
-            (from.min(to), from.max(to)),
-            (F16 | BF16, F32) | (F32, F64) | (ComplexF32, ComplexF64)
-        );
-        if from != to && !is_listed {
+        if !(from == to || widens(from, to) || widens(to, from)) {
             return Err(refusal(format!("converts {from} to {to}, which cuTENSOR cannot")));
         }
-        self.extended(operand, AFTER_ROUNDING, |formula| match from < to {
+        self.extended(operand, AFTER_ROUNDING, |formula| match widens(from, to) {
             true => formula.is_bare().then(|| Formula { dtype: to, ..formula.clone() }),
             false if from == to && formula.is_bare() => Some(formula.clone()),
             false => (formula.rounding.is_none())

@@ -1,5 +1,7 @@
 //! NumPy's broadcasting, step by step.
 
+use cutensor_core::extents::broadcast;
+
 use crate::mistake::Mistake;
 use crate::passes::Traced;
 use crate::{Fused, FusedRef, TensorDescriptor};
@@ -29,17 +31,4 @@ pub(super) fn output_extents(
         steps.push(extents);
     }
     Ok(graph.outputs().iter().map(|&step| steps[step].clone()).collect())
-}
-
-pub(super) fn broadcast(left: &[usize], right: &[usize]) -> Option<Vec<usize>> {
-    let (longer, shorter) = if left.len() < right.len() { (right, left) } else { (left, right) };
-    let mut extents = longer.to_vec();
-    for (extent, &other) in extents.iter_mut().rev().zip(shorter.iter().rev()) {
-        if *extent == 1 {
-            *extent = other;
-        } else if other != 1 && other != *extent {
-            return None;
-        }
-    }
-    Some(extents)
 }

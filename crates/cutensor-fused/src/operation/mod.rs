@@ -3,7 +3,7 @@
 mod extents;
 mod lower;
 
-pub(crate) use lower::Part;
+use cutensor_core::extents::broadcast;
 
 use crate::mistake::{Mistake, check_types};
 use crate::{Device, Fused, Input, Result, Tensor, TensorDescriptor};
@@ -128,7 +128,7 @@ impl Fused {
         check_types("output", self.output_types(), outputs.iter().map(TensorDescriptor::dtype))?;
         for (output, (tensor, computed)) in outputs.iter().zip(extents).enumerate() {
             let found = tensor.extents();
-            if extents::broadcast(found, &computed).is_none_or(|joined| joined != found) {
+            if broadcast(found, &computed).is_none_or(|joined| joined != found) {
                 return Err(Mistake::OutputExtents { output, found: found.into(), computed }.into());
             }
             if !tensor.has_distinct_elements() {

@@ -26,7 +26,7 @@ pub(super) fn operands<'b>(
     function: Function,
     arguments: &[Argument<'_, 'b>],
 ) -> Result<Vec<Option<Value<'b>>>, String> {
-    let (required, most) = function.arity();
+    let (required, most) = function.arity().into_inner();
     let by_position = arguments.iter().take_while(|argument| argument.keyword.is_none()).count();
     let wrong_count = |found: usize| {
         let range = if required == most { String::new() } else { format!("{required} to ") };

@@ -7,22 +7,22 @@ use crate::{Error, ErrorKind};
 /// A range of bytes of the text.
 pub(super) type Span = Range<usize>;
 
-pub(super) type Parsed<T> = Result<T, Complaint>;
+pub(super) type Parsed<T> = Result<T, Diagnostic>;
 
 /// How many characters of a long line are shown on each side of a mistake's start.
 const CONTEXT: usize = 60;
 
 #[derive(Debug)]
-pub(super) struct Complaint {
+pub(super) struct Diagnostic {
     span: Span,
     message: String,
 }
 
 pub(super) fn complain<T>(span: Span, message: impl Into<String>) -> Parsed<T> {
-    Err(Complaint::new(span, message))
+    Err(Diagnostic::new(span, message))
 }
 
-impl Complaint {
+impl Diagnostic {
     pub(super) fn new(span: Span, message: impl Into<String>) -> Self {
         Self { span, message: message.into() }
     }
@@ -49,12 +49,12 @@ impl Complaint {
 }
 
 /// As [`suggestion`], for the names of functions. Those of different ones are often a letter apart,
-/// as `erf` and `erfc` are, so only slips of the hand count: a wrong case, two letters swapped, one
+/// as `erf` and `erfc` are, so only typing errors count: a wrong case, two letters swapped, one
 /// doubled, or one left out in the middle.
-pub(super) fn slip_of<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub(super) fn typo_of<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let lowercase = name.to_lowercase();
     let typed = lowercase.as_bytes();
-    let is_slip = |meant: &&str| {
+    let is_typo = |meant: &&str| {
         let meant = meant.as_bytes();
         let same = typed.iter().zip(meant).take_while(|(a, b)| a == b).count();
         match (&typed[same..], &meant[same..]) {
@@ -65,11 +65,11 @@ pub(super) fn slip_of<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) 
             _ => false,
         }
     };
-    let meant = known.into_iter().find(is_slip);
+    let meant = known.into_iter().find(is_typo);
     meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default()
 }
 
-/// `; did you mean …?` with the nearest of `known`, if one is near enough to be a slip.
+/// `; did you mean …?` with the nearest of `known`, if its edit distance is small.
 pub(super) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     // The distance costs the product of the lengths.
     const LONGEST: usize = 64;

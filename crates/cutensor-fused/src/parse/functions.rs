@@ -1,6 +1,7 @@
 //! The functions, operators and constants that a program can name.
 
 use std::f64::consts;
+use std::ops::RangeInclusive;
 
 use super::typing::{Kind, Typer, Value, inexact_type, integer};
 use crate::compositions::is_beyond;
@@ -106,14 +107,14 @@ impl Function {
         all().map(|(name, _)| name)
     }
 
-    /// How many operands it requires, and how many it takes.
-    pub(super) fn arity(self) -> (usize, usize) {
+    /// How many operands it may be given.
+    pub(super) fn arity(self) -> RangeInclusive<usize> {
         match self {
-            Self::Primitive(primitive) => (primitive.arity(), primitive.arity()),
-            Self::Formula(_) | Self::Inexact(_) | Self::Invert | Self::Square => (1, 1),
-            Self::FloatFormula(_) | Self::LogicalXor => (2, 2),
-            Self::Round => (1, 2),
-            Self::Clip => (1, 3),
+            Self::Primitive(primitive) => primitive.arity()..=primitive.arity(),
+            Self::Formula(_) | Self::Inexact(_) | Self::Invert | Self::Square => 1..=1,
+            Self::FloatFormula(_) | Self::LogicalXor => 2..=2,
+            Self::Round => 1..=2,
+            Self::Clip => 1..=3,
         }
     }
 
@@ -242,7 +243,7 @@ impl Infix {
     }
 }
 
-/// Refuses the uses of Python's logical symbols that are more often slips than meant: `x ^ 2` on
+/// Refuses the uses of Python's logical symbols that are usually mistakes: `x ^ 2` on
 /// floats, and `a > 0 & b > 0`, where `&` is `in_comparison`. `and` and `or` on numbers would pick an
 /// operand.
 pub(super) fn check_logical(

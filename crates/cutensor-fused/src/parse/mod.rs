@@ -12,7 +12,7 @@ mod variables;
 
 use std::collections::HashMap;
 
-use self::error::{Complaint, Span, suggestion};
+use self::error::{Diagnostic, Span, suggestion};
 use self::functions::Function;
 use self::parser::{Binding, Parser};
 use self::typing::{Typer, Value};
@@ -100,7 +100,7 @@ impl ParsedProgram {
         check_limits(0, inputs.len(), outputs.len())?;
         let builder = FusedBuilder::new();
         let mut parser = Parser::new(text, &builder, declare(&builder, inputs, typings)?);
-        parser.program().map_err(|complaint| complaint.locate(text))?;
+        parser.program().map_err(|diagnostic| diagnostic.locate(text))?;
 
         let mut names = outputs.to_vec();
         if names.is_empty() {
@@ -129,7 +129,7 @@ impl ParsedProgram {
             let value = match value {
                 Value::Literal(_) => parser
                     .call(settle, &[value], place)
-                    .map_err(|complaint| complaint.locate(text))?,
+                    .map_err(|diagnostic| diagnostic.locate(text))?,
                 _ => value,
             };
             results.push(Typer(&builder).convert(value, value.dtype()));
@@ -161,7 +161,7 @@ impl ParsedProgram {
             Ok(extents) => self.graph.bind_packed(inputs, &extents),
             Err(Mistake::Broadcast { step, left, right, .. }) => {
                 let message = format!("cannot broadcast extents {left:?} with {right:?}");
-                Err(Complaint::new(self.step_spans[step].clone(), message).locate(&self.text))
+                Err(Diagnostic::new(self.step_spans[step].clone(), message).locate(&self.text))
             }
             Err(other) => Err(other.into()),
         }

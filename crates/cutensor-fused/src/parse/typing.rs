@@ -1,4 +1,6 @@
-//! NumPy's promotion, applied as steps are added.
+//! NumPy's type promotion, applied as steps are added. Python's numbers are weakly typed, as in NEP 50.
+
+use cutensor_core::TypeClass;
 
 use crate::number::Number;
 use crate::{BinaryOp, DType, Expr, FusedBuilder, Primitive, UnaryOp};
@@ -47,11 +49,11 @@ pub(super) enum Kind {
 
 impl Kind {
     pub(super) fn of(dtype: DType) -> Self {
-        match dtype {
-            DType::Bool => Self::Bool,
-            _ if dtype.is_integer() => Self::Integer,
-            _ if dtype.is_float() => Self::Real,
-            _ => Self::Complex,
+        match dtype.class() {
+            TypeClass::Bool => Self::Bool,
+            TypeClass::Unsigned | TypeClass::Signed => Self::Integer,
+            TypeClass::Float => Self::Real,
+            TypeClass::Complex => Self::Complex,
         }
     }
 

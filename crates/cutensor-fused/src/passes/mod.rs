@@ -1,5 +1,5 @@
-//! Rewrites of a graph. Each is one walk over the steps, and none that shortens it changes a special
-//! value.
+//! Dead-code elimination, common-subexpression elimination and constant folding. Each is one walk over
+//! the steps, and none changes what happens to NaN, an infinity or the sign of a zero.
 
 mod constants;
 #[cfg(test)]

@@ -4,7 +4,7 @@ mod expression;
 
 use std::collections::HashMap;
 
-use super::error::{Complaint, Parsed, Span, complain, slip_of, suggestion};
+use super::error::{Diagnostic, Parsed, Span, complain, suggestion, typo_of};
 use super::functions::{CONSTANTS, Function, Infix, MODULES, Precedence, check_logical};
 use super::lexer::{EXPONENTS, Lexer, Token};
 use super::typing::{Typer, Value, real};
@@ -124,9 +124,9 @@ impl<'t, 'b> Parser<'t, 'b> {
                 format!("`{name}` is not element-wise")
             }
             "ln" => "unknown function `ln`; did you mean `log`?".into(),
-            // SciPy's exponential integral is no slip for `expm1`.
+            // SciPy's exponential integral is a function of its own, not a misspelt `expm1`.
             "exp1" => "unknown function `exp1`".into(),
-            _ => format!("unknown function `{name}`{}", slip_of(name, Function::names())),
+            _ => format!("unknown function `{name}`{}", typo_of(name, Function::names())),
         }
     }
 
@@ -195,7 +195,7 @@ impl<'t, 'b> Parser<'t, 'b> {
     ) -> Parsed<Value<'b>> {
         let value = function
             .apply(self.typer, operands)
-            .map_err(|message| Complaint::new(place.clone(), message))?;
+            .map_err(|message| Diagnostic::new(place.clone(), message))?;
         let (count, limit) = (self.typer.0.step_count(), Fused::MAX_STEPS);
         let message = match self.typer.0.first_mistake() {
             Some(Mistake::Step { primitive, misuse, .. }) => {
