@@ -35,33 +35,32 @@
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations, clippy::missing_errors_doc)]
 
-mod align;
-mod bounds;
-mod builder;
-mod compiled;
-mod coverage;
-mod graph;
-mod handles;
-mod landing;
-mod listing;
+// A graph passes through the folders in this order:
+//
+// 1. `op`: ops, as plain data.
+// 2. `build`: the calls that add ops to a graph.
+// 3. `check`: what is inferred about each op as it is added. The later stages use this too.
+// 4. `passes`: rewrites of the ops.
+// 5. `lower`: from ops to the steps of a plan.
+// 6. `run`: the compiled graph and its arguments.
+//
+// `compile.rs` drives stages 4 and 5.
+mod build;
+mod check;
+mod compile;
 mod lower;
 mod mistake;
-mod node;
 mod op;
-mod options;
 mod passes;
-mod region;
-mod space;
-mod tensors;
+mod run;
 
-pub use compiled::{ArenaSize, BoundGraph, CompiledGraph, Weights};
+pub use build::{BlockFormat, Graph, GraphBuilder, Quantized, Value};
+pub use compile::CompileOptions;
 pub use cutensor::{
     BinaryOp, DType, Device, Error, ErrorKind, Explanation, PlanOptions, ReductionOp, Result,
     Scalar, Tensor, TensorDescriptor, TensorView, TensorViewMut, UnaryOp,
 };
 pub use cutensor_fused::{Expr, Fused, FusedBuilder};
-pub use graph::Graph;
-pub use handles::{BlockFormat, GraphBuilder, Quantized, Value};
 pub use op::{Access, Dst, FusedClass, Op, Row, Sym, TensorOpSpec, View, Window, fuse};
-pub use options::CompileOptions;
 pub use passes::Pass;
+pub use run::{ArenaSize, BoundGraph, CompiledGraph, Weights};

@@ -2,17 +2,14 @@
 
 use cutensor::{DType, Error, ErrorKind, Scalar, TensorDescriptor};
 
-use crate::tensors::Role;
-use crate::{Graph, Op};
-
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Mistake {
     #[error("`{0}` is not defined")]
     Undefined(String),
     #[error("`{name}` is already defined, as {role}")]
-    Redefined { name: String, role: Role },
+    Redefined { name: String, role: &'static str },
     #[error("`{name}` is {role}, but {needed} is needed")]
-    Role { name: String, role: Role, needed: &'static str },
+    Role { name: String, role: &'static str, needed: &'static str },
     #[error("`{0}` is internal to a fused op, which does not keep it")]
     Internal(String),
     #[error("`{0}` is already an output")]
@@ -75,10 +72,10 @@ pub(crate) enum Mistake {
     Overlap { name: String, earlier: String },
     #[error("only {written} of the {total} elements of `{name}` have been written")]
     Unfinished { name: String, written: usize, total: usize },
-    #[error("a fused op has at least two parts, and at most {}", Op::MAX_PARTS)]
-    PartCount,
-    #[error("a graph may have at most {} ops", Graph::MAX_OPS)]
-    OpCount,
+    #[error("a fused op has at least two parts, and at most {limit}")]
+    PartCount { limit: usize },
+    #[error("a graph may have at most {limit} ops")]
+    OpCount { limit: usize },
     #[error("{0}")]
     Rule(&'static str),
     #[error("the graph has no {what} named `{name}`")]
@@ -95,11 +92,6 @@ impl From<Mistake> for Error {
     fn from(mistake: Mistake) -> Self {
         Self::new(ErrorKind::Invalid, mistake)
     }
-}
-
-/// Makes an error name the op that it is about.
-pub(crate) fn blame(op: &Op) -> impl Fn(Error) -> Error {
-    |error| Error::new(error.kind(), format!("{}: {error}", op.title()))
 }
 
 pub(crate) fn require(holds: bool, rule: &'static str) -> Result<(), Mistake> {

@@ -3,21 +3,26 @@
 //! In attention each row of scores is made by one product, normalised, and summed by another, with no
 //! regard for the other rows. So only a block of them need exist at a time; and where a mask hides the
 //! later columns from all its rows, the block can stop short.
+//!
+//! This is the chunking of queries in Rabe and Staats, "Self-attention does not need O(n²) memory" (2021).
+//! Rows stay whole, so unlike FlashAttention it needs no online softmax, and takes any row program.
 
 use std::collections::{HashMap, HashSet};
 
-use cutensor::{BinaryOp, DType, Mode, Result, Scalar, TensorDescriptor};
+use cutensor::{BinaryOp, DType, Mode, Result, TensorDescriptor};
 use cutensor_core::lowering::{Buffer, Slot};
 use cutensor_core::program::Instruction;
 
 use super::masks::{Affine, Masks};
-use super::{Draft, Formula, Labelled, Limit, Temporaries};
+use super::{Draft, Formula, LabelledSlot, Limit, Temporaries};
 
 /// With fewer rows in a block, packing the other factor again for each takes much of the time. With
 /// more, long rows leave the cache.
 const LEAST_ROWS: usize = 64;
 /// A block has fewer all the same if it would exceed this. Two are alive at once.
 const MOST_BYTES: usize = 12 << 20;
+/// The two blocks that are alive at once take at most half of a workspace cap.
+const BLOCKS_PER_CAP: usize = 4;
 /// Each block is steps of its own, so beyond this many they grow instead.
 const MOST_BLOCKS: usize = 4096;
 /// Blocks pay if what passes along the chain is this many times the size of its other tensors, or
@@ -26,7 +31,7 @@ const LEAST_GROWTH: usize = 2;
 const ALWAYS_BLOCKED_BYTES: usize = 64 << 20;
 /// The longest chain, which bounds the search for one.
 const MOST_LINKS: usize = 8;
-/// Rows whose pitch is a multiple of this would meet in a few sets of a cache, so they get a line more.
+/// Rows whose pitch is a multiple of this would cause conflict misses, so they are padded by a cache line.
 const ALIASED_BYTES: usize = 1024;
 const CACHE_LINE: usize = 64;
 
@@ -35,7 +40,7 @@ const CACHE_LINE: usize = 64;
 pub(crate) struct BlockSize {
     aim: usize,
     most: usize,
-    /// What passes along a chain is cut if it exceeds this, whatever else there is to say.
+    /// What passes along a chain is always cut into blocks if it exceeds this.
     always_above: usize,
 }
 
@@ -46,9 +51,9 @@ impl BlockSize {
     /// It gives each launch enough to do.
     pub(crate) const GPU: Self = Self { aim: MOST_BYTES, ..Self::CPU };
 
-    /// Two blocks take at most half of a workspace cap.
+    /// The same, shrunk to fit a workspace cap.
     pub(super) fn within(self, cap: Option<usize>) -> Self {
-        let share = cap.unwrap_or(usize::MAX) / 4;
+        let share = cap.unwrap_or(usize::MAX) / BLOCKS_PER_CAP;
         Self {
             aim: self.aim.min(share),
             most: self.most.min(share),
@@ -81,7 +86,7 @@ pub(super) fn cut_chains(
     size: BlockSize,
     temporaries: &mut Temporaries,
 ) -> Result<Vec<Draft>> {
-    let mut finder = Finder {
+    let mut finder = ChainFinder {
         drafts: &drafts,
         reads: HashMap::new(),
         writes: HashMap::new(),
@@ -116,7 +121,7 @@ pub(super) fn cut_chains(
     Ok(cut)
 }
 
-struct Finder<'a> {
+struct ChainFinder<'a> {
     drafts: &'a [Draft],
     /// How many inputs of the whole graph are in each buffer.
     reads: HashMap<Buffer, usize>,
@@ -126,13 +131,13 @@ struct Finder<'a> {
     taken: HashSet<usize>,
 }
 
-impl Finder<'_> {
+impl ChainFinder<'_> {
     /// The draft that makes `input` for its reader alone, and would read the same if it ran now.
-    fn producer(&self, input: &Labelled) -> Option<usize> {
+    fn producer(&self, input: &LabelledSlot) -> Option<usize> {
         let buffer = input.slot.buffer();
         let &[position] = self.writes.get(&buffer)?.as_slice() else { return None };
         let draft = &self.drafts[position];
-        let is_unchanged = |it: &Labelled| {
+        let is_unchanged = |it: &LabelledSlot| {
             self.writes.get(&it.slot.buffer()).is_none_or(|all| all.last() < Some(&position))
         };
         let is_private = matches!(buffer, Buffer::Temporary(_))
@@ -143,7 +148,7 @@ impl Finder<'_> {
     }
 
     /// The largest input of the draft at `position` that has a [producer](Self::producer), and that.
-    fn link(&self, position: usize) -> Option<(&Labelled, usize)> {
+    fn link(&self, position: usize) -> Option<(&LabelledSlot, usize)> {
         let inputs = self.drafts[position].inputs.iter();
         inputs
             .filter_map(|input| Some((input, self.producer(input)?)))
@@ -216,8 +221,8 @@ impl Finder<'_> {
             self.drafts[member.position].reduced.contains(&member.modes[column as usize])
         };
         let agrees = |member: &Member| !sums(member) || region(member).as_ref() == Some(&hidden);
-        // Following a parameter makes steps bounded, and planning those again allocates. A graph that
-        // has asked for no bound has been promised that its runs do not.
+        // A mask that depends on a parameter makes the steps bounded, and bounded steps allocate when they
+        // are planned again. So it is used only in a chain that is bounded already.
         let is_bounded =
             chain.members.iter().any(|member| !self.drafts[member.position].limits.is_empty());
         let can_follow = hidden.parameter.is_none_or(|(_, factor)| factor == -1 && is_bounded);
@@ -245,7 +250,8 @@ impl Chain {
             .iter()
             .chain(others())
             .chain(&drafts[last.position].outputs);
-        let pays = bytes / LEAST_GROWTH >= ends.map(Labelled::bytes).fold(0, usize::saturating_add)
+        let pays = bytes / LEAST_GROWTH
+            >= ends.map(LabelledSlot::bytes).fold(0, usize::saturating_add)
             || bytes > size.always_above;
         let mut tiles = self.extents.clone();
         if all_rows <= wanted || !pays {
@@ -307,9 +313,9 @@ impl Chain {
                     mode: member.modes[limit.mode as usize],
                     ..limit.clone()
                 }));
-                let block_of = |link: &Slot| -> Result<Labelled> {
+                let block_of = |link: &Slot| -> Result<LabelledSlot> {
                     let cut = |slot: Slot, axis: usize| slot.narrow(axis, 0, spans[axis].1);
-                    Ok(Labelled {
+                    Ok(LabelledSlot {
                         slot: (0..spans.len()).try_fold(link.clone(), cut)?,
                         modes: member.modes.clone(),
                     })
@@ -350,7 +356,7 @@ impl Chain {
 
 /// A temporary for one block of `written`, laid out as that is, with the axes of the link.
 fn link_block(
-    written: &Labelled,
+    written: &LabelledSlot,
     member: &Member,
     tiles: &[usize],
     temporaries: &mut Temporaries,
@@ -391,12 +397,9 @@ fn narrow(draft: &mut Draft, modes: &[Mode], spans: &[(usize, usize)]) -> Result
     *program = program.rewritten(program.stores().iter().copied(), |builder, instruction| {
         match instruction {
             Instruction::Counter(counter) if start(counter) > 0 => {
-                let origin = Scalar::from(start(counter) as i64).to_bits(DType::I64);
-                let (position, origin) = (
-                    builder.push(instruction)?,
-                    builder.push(Instruction::Constant(DType::I64, origin))?,
-                );
-                builder.push(Instruction::Binary(BinaryOp::Add, position, origin))
+                let position = builder.push(instruction)?;
+                let origin = builder.constant(start(counter) as i64, DType::I64)?;
+                builder.binary(BinaryOp::Add, position, origin)
             }
             other => builder.push(other),
         }

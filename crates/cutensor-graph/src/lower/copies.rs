@@ -4,9 +4,10 @@ use cutensor::{BinaryOp, DType, Mode, Result, Scalar, TensorDescriptor};
 use cutensor_core::program::{Instruction, ProgramBuilder, Store, Value};
 
 use super::draft::builder;
-use super::{Formula, Labelled, Limit, Lowerer};
-use crate::node::{Node, Operand, RowChoice, overlap};
-use crate::space::NO_AXIS;
+use super::{Formula, LabelledSlot, Limit, Lowerer};
+use crate::check::node::Node;
+use crate::check::operand::{Operand, RowChoice, overlap};
+use crate::check::space::NO_AXIS;
 use crate::{Dst, Op};
 
 /// The value and the row that a small step stores.
@@ -21,7 +22,7 @@ impl Lowerer<'_> {
         op: &Op,
         node: &Node,
     ) -> Result<()> {
-        let (mut inputs, limits) = (vec![Labelled::from(from)], self.limits_on(node, &to.axes));
+        let (mut inputs, limits) = (vec![LabelledSlot::from(from)], self.limits_on(node, &to.axes));
         let (Some(RowChoice::Parameter(parameter)), &Dst::Rows { axis, .. }, Some(landing)) =
             (to.rows, &op.dst, &node.landing)
         else {
@@ -29,9 +30,10 @@ impl Lowerer<'_> {
                 Ok((it.push(Instruction::Load(0))?, None))
             });
         };
-        inputs.push(Labelled { slot: self.tensors[parameter].slot.clone(), modes: vec![] });
-        // The live rows may fit where the whole bucket does not, so each then finds its own place.
-        let (mut target, mut counted) = (Labelled::from(to), None);
+        inputs.push(LabelledSlot { slot: self.tensors[parameter].slot.clone(), modes: vec![] });
+        // The live rows may fit in the table where the axis's full extent does not, so with a bound each row
+        // is stored by its own index.
+        let (mut target, mut counted) = (LabelledSlot::from(to), None);
         let (inner, mut later) = (landing.extents[axis + 1..].iter().product(), 1usize);
         let position = to.axes.iter().rposition(|&own| {
             later *= node.extents[own];
@@ -77,12 +79,12 @@ impl Lowerer<'_> {
         if node.extents.contains(&0) || table.slot.tensor().element_count() == 0 {
             return Ok(());
         }
-        let mut operand = |read: &Operand| -> Result<Labelled> {
+        let mut operand = |read: &Operand| -> Result<LabelledSlot> {
             if !overlap(&read.slot, &table.slot) {
                 return Ok(read.into());
             }
             let (staged, limits) =
-                (Labelled::from(&self.stage(read)?), self.limits_on(node, &read.axes));
+                (LabelledSlot::from(&self.stage(read)?), self.limits_on(node, &read.axes));
             self.small_step("Copy", vec![read.into()], staged.clone(), limits, None, |it| {
                 Ok((it.push(Instruction::Load(0))?, None))
             })?;
@@ -101,9 +103,9 @@ impl Lowerer<'_> {
     fn last_positions(
         &mut self,
         node: &Node,
-        positions: Labelled,
+        positions: LabelledSlot,
         axis: usize,
-    ) -> Result<Labelled> {
+    ) -> Result<LabelledSlot> {
         let (mode, rows) = (axis as Mode, node.writes[0].slot.tensor().extents()[0]);
         let batch: Vec<_> = positions.modes.iter().copied().filter(|&own| own != mode).collect();
         let modes = [&batch[..], &[mode]].concat();
@@ -119,10 +121,10 @@ impl Lowerer<'_> {
         let (owners, resolved) =
             (temporary(&[&[rows], &extents(&batch)[..]].concat())?, temporary(&extents(&modes))?);
         let (owners, resolved) = (
-            Labelled { slot: owners, modes: batch.clone() },
-            Labelled { slot: resolved, modes: modes.clone() },
+            LabelledSlot { slot: owners, modes: batch.clone() },
+            LabelledSlot { slot: resolved, modes: modes.clone() },
         );
-        // Positions that are all one still have to be counted.
+        // Positions that are broadcast along the axis still need it, so that the last one wins.
         let spread = match positions.modes.contains(&mode) {
             true => positions.slot,
             false => positions
@@ -130,10 +132,11 @@ impl Lowerer<'_> {
                 .reshape(&[&extents(&batch)[..], &[1]].concat())
                 .expect("an axis of extent 1 can be added"),
         };
-        let positions = Labelled { slot: spread.broadcast(&extents(&modes))?, modes };
+        let positions = LabelledSlot { slot: spread.broadcast(&extents(&modes))?, modes };
 
         let none = Instruction::Constant(DType::I64, Scalar::from(-1).to_bits(DType::I64));
-        let all = Labelled { modes: [&[NO_AXIS as Mode], &batch[..]].concat(), ..owners.clone() };
+        let all =
+            LabelledSlot { modes: [&[NO_AXIS as Mode], &batch[..]].concat(), ..owners.clone() };
         self.small_step("Scatter", vec![], all, vec![], None, |builder| {
             Ok((builder.push(none)?, None))
         })?;
@@ -171,8 +174,8 @@ impl Lowerer<'_> {
     fn small_step(
         &mut self,
         kind: &'static str,
-        inputs: Vec<Labelled>,
-        output: Labelled,
+        inputs: Vec<LabelledSlot>,
+        output: LabelledSlot,
         limits: Vec<Limit>,
         counter: Option<Mode>,
         write: impl FnOnce(&mut ProgramBuilder) -> Stored,

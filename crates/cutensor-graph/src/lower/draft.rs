@@ -7,9 +7,11 @@ use cutensor_core::lowering::{Buffer, Slot};
 use cutensor_core::nest::{Bounds, NestOperand};
 use cutensor_core::program::{Program, ProgramBuilder};
 
+use crate::check::operand::distinct_bytes;
+
 /// A tensor of a step.
 #[derive(Clone, PartialEq)]
-pub(super) struct Labelled {
+pub(super) struct LabelledSlot {
     pub(super) slot: Slot,
     /// If there is one fewer than the slot has axes, its first axis is indexed.
     pub(super) modes: Vec<Mode>,
@@ -39,8 +41,8 @@ pub(super) enum Formula {
 #[derive(Clone)]
 pub(super) struct Draft {
     pub(super) formula: Formula,
-    pub(super) inputs: Vec<Labelled>,
-    pub(super) outputs: Vec<Labelled>,
+    pub(super) inputs: Vec<LabelledSlot>,
+    pub(super) outputs: Vec<LabelledSlot>,
     pub(super) reduced: Vec<Mode>,
     pub(super) limits: Vec<Limit>,
     /// The position of its op.
@@ -48,7 +50,7 @@ pub(super) struct Draft {
     pub(super) label: Arc<str>,
 }
 
-impl Labelled {
+impl LabelledSlot {
     pub(super) fn is_indexed(&self) -> bool {
         self.modes.len() < self.slot.tensor().rank()
     }
@@ -71,8 +73,7 @@ impl Labelled {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let tensor = self.slot.tensor();
-        tensor.element_count().min(tensor.span().len()) * tensor.dtype().size()
+        distinct_bytes(&self.slot)
     }
 
     /// `length` positions of `mode`, from `start`.
@@ -107,13 +108,13 @@ impl Labelled {
 }
 
 impl Draft {
-    pub(super) fn tensors(&self) -> impl Iterator<Item = &Labelled> {
+    pub(super) fn tensors(&self) -> impl Iterator<Item = &LabelledSlot> {
         self.inputs.iter().chain(&self.outputs)
     }
 
     pub(super) fn extent(&self, mode: Mode) -> usize {
         self.tensors()
-            .flat_map(Labelled::axes)
+            .flat_map(LabelledSlot::axes)
             .find(|&(own, _)| own == mode)
             .map_or(1, |(_, (extent, _))| extent)
     }
@@ -131,7 +132,7 @@ impl Draft {
 }
 
 /// Starts a program over `inputs`.
-pub(super) fn builder(inputs: &[Labelled]) -> ProgramBuilder {
+pub(super) fn builder(inputs: &[LabelledSlot]) -> ProgramBuilder {
     let dtypes: Vec<_> = inputs.iter().map(|input| input.slot.tensor().dtype()).collect();
     ProgramBuilder::new(&dtypes, &[])
 }

@@ -2,9 +2,10 @@
 
 use cutensor::{ComputeType, DType, Mode, Result};
 
-use super::{Draft, Formula, Labelled, Lowerer};
+use super::{Draft, Formula, LabelledSlot, Lowerer};
 use crate::Op;
-use crate::node::{Node, Operand, overlap};
+use crate::check::node::Node;
+use crate::check::operand::{Operand, overlap};
 
 impl Lowerer<'_> {
     pub(super) fn einsum(&mut self, op: &Op, node: &Node) -> Result<()> {
@@ -24,7 +25,7 @@ impl Lowerer<'_> {
             full => self.options.compute_type().unwrap_or(full),
         };
         let (inputs, limits) = (
-            node.reads.iter().map(Labelled::from),
+            node.reads.iter().map(LabelledSlot::from),
             self.limits_on(node, &Vec::from_iter(node.axes())),
         );
         let draft = self.draft(

@@ -1,4 +1,4 @@
-//! Finds the points of a step that a mask hides, by following positions through its program.
+//! Finds the points of a step that a mask hides, by abstract interpretation of its program.
 //!
 //! A comparison of positions is false on one side of a plane. There a selection gives −∞, which stays
 //! −∞ when something is added, becomes 0 under `exp`, and stays 0 when it is multiplied or divided. If
@@ -10,7 +10,7 @@ use cutensor::{BinaryOp, DType, Mode, ReductionOp, Scalar, UnaryOp};
 use cutensor_core::lowering::Buffer;
 use cutensor_core::program::{Instruction, Program, Value};
 
-use super::{Draft, Formula, Labelled};
+use super::{Draft, Formula, LabelledSlot};
 
 /// Positions and constants stay below this, so that no type which holds them wraps.
 const LARGEST: i64 = i32::MAX as i64;
@@ -26,20 +26,21 @@ pub(super) struct Affine {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Known {
+enum KnownValue {
     Zero,
     NegativeInfinity,
 }
 
-/// What is known of a value. A *region* is the points at which an [`Affine`] is positive.
+/// The abstract value: what is known of a value at every point.
+/// A *region* is the points at which an [`Affine`] is positive.
 #[derive(Clone, Debug)]
 enum Fact {
     Unknown,
     Index(Affine),
     /// A region in which a `Bool` is false, and one in which it is true.
     Test([Option<Affine>; 2]),
-    Constant(Known),
-    Hidden(Affine, Known),
+    Constant(KnownValue),
+    Hidden(Affine, KnownValue),
 }
 
 impl Affine {
@@ -84,7 +85,7 @@ fn finer(first: Option<Affine>, second: Option<Affine>) -> Option<Affine> {
 /// What is known of the temporaries so far.
 #[derive(Default)]
 pub(super) struct Masks {
-    facts: HashMap<Buffer, (Labelled, Fact)>,
+    facts: HashMap<Buffer, (LabelledSlot, Fact)>,
 }
 
 impl Masks {
@@ -101,7 +102,7 @@ impl Masks {
                 let mut factors =
                     draft.inputs[..draft.inputs.len() - usize::from(beta.is_some())].iter();
                 return factors.find_map(|it| {
-                    if let Fact::Hidden(region, Known::Zero) = self.read(it) {
+                    if let Fact::Hidden(region, KnownValue::Zero) = self.read(it) {
                         Some(region)
                     } else {
                         None
@@ -114,8 +115,8 @@ impl Masks {
         for (value, &instruction) in program.instructions().iter().enumerate() {
             if let Instruction::Reduce(reduction, term) = instruction {
                 regions.push(match (reduction, &facts[term]) {
-                    (ReductionOp::Sum, Fact::Hidden(region, Known::Zero))
-                    | (ReductionOp::Max, Fact::Hidden(region, Known::NegativeInfinity)) => {
+                    (ReductionOp::Sum, Fact::Hidden(region, KnownValue::Zero))
+                    | (ReductionOp::Max, Fact::Hidden(region, KnownValue::NegativeInfinity)) => {
                         Some(region.clone())
                     }
                     _ => None,
@@ -142,7 +143,7 @@ impl Masks {
         draft.inputs.iter().any(|input| self.facts.contains_key(&input.slot.buffer()))
     }
 
-    fn read(&self, input: &Labelled) -> Fact {
+    fn read(&self, input: &LabelledSlot) -> Fact {
         let tensor = input.slot.buffer_tensor();
         if let (Buffer::Input(index), 0, DType::I64) =
             (input.slot.buffer(), tensor.rank(), tensor.dtype())
@@ -177,14 +178,16 @@ impl Masks {
             Instruction::Constant(DType::I32, bits) => {
                 Index(Affine::constant((bits as i32).into()))
             }
-            Instruction::Constant(_, 0) if dtype.is_float() => Constant(Known::Zero),
+            Instruction::Constant(_, 0) if dtype.is_float() => Constant(KnownValue::Zero),
             Instruction::Constant(_, bits)
                 if dtype.is_float() && bits == Scalar::from(f64::NEG_INFINITY).to_bits(dtype) =>
             {
-                Constant(Known::NegativeInfinity)
+                Constant(KnownValue::NegativeInfinity)
             }
             Instruction::Cast(_, from) => match &facts[from] {
-                Test([Some(region), _]) if dtype.is_float() => Hidden(region.clone(), Known::Zero),
+                Test([Some(region), _]) if dtype.is_float() => {
+                    Hidden(region.clone(), KnownValue::Zero)
+                }
                 known @ (Constant(_) | Hidden(..)) if dtype.is_float() => known.clone(),
                 index @ Index(_) => index.clone(),
                 _ => return None,
@@ -193,15 +196,16 @@ impl Masks {
                 (UnaryOp::Not, Test([is_false, is_true])) => {
                     Test([is_true.clone(), is_false.clone()])
                 }
-                (UnaryOp::Exp, Hidden(region, Known::NegativeInfinity)) => {
-                    Hidden(region.clone(), Known::Zero)
+                (UnaryOp::Exp, Hidden(region, KnownValue::NegativeInfinity)) => {
+                    Hidden(region.clone(), KnownValue::Zero)
                 }
                 _ => return None,
             },
             Instruction::Binary(operator, left, right) => {
                 let is_positive = |value: Value| match program.instructions()[value] {
-                    Instruction::Constant(DType::F32, bits) => f32::from_bits(bits as u32) > 0.0,
-                    Instruction::Constant(DType::F64, bits) => f64::from_bits(bits as u64) > 0.0,
+                    Instruction::Constant(dtype @ (DType::F32 | DType::F64), bits) => {
+                        Scalar::from_bits(bits, dtype).to_complex().re > 0.0
+                    }
                     _ => false,
                 };
                 let swaps = matches!(
@@ -223,7 +227,9 @@ impl Masks {
                 };
                 let [is_false, is_true] = regions;
                 let (region, known, other) = match (&facts[yes], &facts[no]) {
-                    (other, Constant(known @ Known::NegativeInfinity)) => (is_false, known, other),
+                    (other, Constant(known @ KnownValue::NegativeInfinity)) => {
+                        (is_false, known, other)
+                    }
                     (Constant(known), other) => (is_true, known, other),
                     (other, Constant(known)) => (is_false, known, other),
                     _ => return None,
@@ -261,9 +267,9 @@ fn binary(operator: BinaryOp, left: &Fact, right: &Fact, is_positive: bool) -> O
             regions[side] = finer(own[side].clone(), theirs);
             Test(regions)
         }
-        (Add | Sub, Hidden(_, Known::NegativeInfinity), _)
-        | (Mul | Div, Hidden(_, Known::Zero), _) => left.clone(),
-        (Mul | Div, Hidden(_, Known::NegativeInfinity), _) if is_positive => left.clone(),
+        (Add | Sub, Hidden(_, KnownValue::NegativeInfinity), _)
+        | (Mul | Div, Hidden(_, KnownValue::Zero), _) => left.clone(),
+        (Mul | Div, Hidden(_, KnownValue::NegativeInfinity), _) if is_positive => left.clone(),
         _ => return None,
     })
 }

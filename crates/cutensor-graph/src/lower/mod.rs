@@ -19,21 +19,25 @@ use cutensor::{Mode, PlanOptions, Result, TensorDescriptor};
 use cutensor_core::lowering::{Buffer, Candidate, Lowering, Signature, Slot};
 
 pub(crate) use self::blocks::BlockSize;
-use self::draft::{Draft, Formula, Labelled, Limit};
-use self::steps::Binder;
-use crate::mistake::blame;
-use crate::node::{Node, Operand, Product};
-use crate::region::Part;
-use crate::tensors::{TensorId, Tensors};
-use crate::{Graph, Op, TensorOpSpec, listing};
+use self::draft::{Draft, Formula, LabelledSlot, Limit};
+use self::steps::StepBuilder;
+use crate::build::listing;
+use crate::check::node::{EinsumClass, Node};
+use crate::check::operand::Operand;
+use crate::check::region::Part;
+use crate::check::tensors::{TensorId, Tensors};
+use crate::op::blame;
+use crate::{Graph, Op, TensorOpSpec};
 
-/// With a `block_size`, chains run in blocks of rows.
-pub(crate) fn lower(
-    graph: &Graph,
-    options: &PlanOptions,
-    block_size: Option<BlockSize>,
-    shares_buffers: bool,
-) -> Result<Lowering> {
+/// The passes that change no op, but save memory as steps are made.
+#[derive(Clone, Copy)]
+pub(crate) struct MemoryPlan {
+    /// With one, chains run in blocks of rows.
+    pub(crate) block_size: Option<BlockSize>,
+    pub(crate) shares_buffers: bool,
+}
+
+pub(crate) fn lower(graph: &Graph, options: &PlanOptions, memory: MemoryPlan) -> Result<Lowering> {
     let tensors = &graph.tensors;
     let mut lowerer = Lowerer {
         tensors,
@@ -47,17 +51,17 @@ pub(crate) fn lower(
         lowerer.op(op).map_err(blame(op))?;
     }
     let Lowerer { mut drafts, mut temporaries, .. } = lowerer;
-    if let Some(size) = block_size {
+    if let Some(size) = memory.block_size {
         drafts =
             blocks::cut_chains(drafts, size.within(options.workspace_cap()), &mut temporaries)?;
     }
-    let mut binder = Binder::new(options, temporaries);
+    let mut builder = StepBuilder::new(options, temporaries);
     for draft in drafts {
         let op = &graph.ops()[draft.op];
-        binder.bind(draft).map_err(blame(op))?;
+        builder.bind(draft).map_err(blame(op))?;
     }
-    if !shares_buffers {
-        binder.keep_temporaries_alive()?;
+    if !memory.shares_buffers {
+        builder.keep_temporaries_alive()?;
     }
     let descriptors =
         |ids: &[TensorId]| ids.iter().map(|&id| tensors[id].descriptor().clone()).collect();
@@ -66,7 +70,7 @@ pub(crate) fn lower(
         outputs: descriptors(&tensors.exported),
         ..Signature::default()
     };
-    Lowering::new(signature, vec![Candidate::new("", binder.steps)])
+    Lowering::new(signature, vec![Candidate::new("", builder.steps)])
 }
 
 /// The number of the next temporary.
@@ -99,8 +103,8 @@ impl Lowerer<'_> {
             // product needs an engine that reuses elements.
             let has_fixed_address = op.row_params().is_empty();
             match node.product {
-                Some(Product::General) => return self.einsum(op, node),
-                Some(Product::Streaming | Product::Pointwise) if has_fixed_address => {
+                Some(EinsumClass::General) => return self.einsum(op, node),
+                Some(EinsumClass::Streaming | EinsumClass::Pointwise) if has_fixed_address => {
                     return self.einsum(op, node);
                 }
                 _ => {}
@@ -112,8 +116,8 @@ impl Lowerer<'_> {
     fn draft(
         &self,
         formula: Formula,
-        inputs: Vec<Labelled>,
-        outputs: Vec<Labelled>,
+        inputs: Vec<LabelledSlot>,
+        outputs: Vec<LabelledSlot>,
         limits: Vec<Limit>,
     ) -> Draft {
         let (op, label) = self.current.clone();
@@ -128,12 +132,8 @@ impl Lowerer<'_> {
 
     /// The bounds of `node` on `axes`, which are its modes as well.
     fn limits_on(&self, node: &Node, axes: &[usize]) -> Vec<Limit> {
-        self.limits(
-            node.bounds
-                .iter()
-                .filter(|it| axes.contains(&it.0))
-                .map(|&(axis, id)| (axis as Mode, id)),
-        )
+        let bounds = node.bounds.iter().filter(|bound| axes.contains(&bound.axis));
+        self.limits(bounds.map(|bound| (bound.axis as Mode, bound.parameter)))
     }
 
     /// A temporary that can stand in for `write`.
@@ -144,7 +144,7 @@ impl Lowerer<'_> {
     }
 }
 
-impl From<&Operand> for Labelled {
+impl From<&Operand> for LabelledSlot {
     /// With the axes of its op as modes.
     fn from(operand: &Operand) -> Self {
         Self {

@@ -5,12 +5,12 @@ use cutensor_core::program::{Instruction, Store, Value};
 
 use super::draft::builder;
 use super::scalar::Emitter;
-use super::{Draft, Formula, Labelled, Lowerer};
+use super::{Draft, Formula, LabelledSlot, Lowerer};
 use crate::Op;
+use crate::check::operand::{Operand, RowChoice, overlap};
+use crate::check::region::{Part, Region, writer};
+use crate::check::tensors::TensorId;
 use crate::mistake::Mistake;
-use crate::node::{Operand, RowChoice, overlap};
-use crate::region::{Part, Region, writer};
-use crate::tensors::TensorId;
 
 /// A result that reaches memory.
 struct Output {
@@ -70,12 +70,12 @@ impl Lowerer<'_> {
         region: &Region,
         outputs: &[Output],
     ) -> Result<Draft> {
-        let label = |part: usize, operand: &Operand| Labelled {
+        let label = |part: usize, operand: &Operand| LabelledSlot {
             slot: operand.slot.clone(),
             modes: region.modes(part, &operand.axes),
         };
-        let mut inputs: Vec<Labelled> = Vec::new();
-        let mut input = |labelled: Labelled| {
+        let mut inputs: Vec<LabelledSlot> = Vec::new();
+        let mut input = |labelled: LabelledSlot| {
             inputs.iter().position(|known| *known == labelled).unwrap_or_else(|| {
                 inputs.push(labelled);
                 inputs.len() - 1
@@ -93,8 +93,9 @@ impl Lowerer<'_> {
             };
             sources.push(part.node.reads.iter().map(source).collect::<Vec<_>>());
         }
-        let mut parameter =
-            |id: TensorId| input(Labelled { slot: self.tensors[id].slot.clone(), modes: vec![] });
+        let mut parameter = |id: TensorId| {
+            input(LabelledSlot { slot: self.tensors[id].slot.clone(), modes: vec![] })
+        };
         let row_input = |output: &Output| match output.place.rows {
             Some(RowChoice::Parameter(id)) => Some(parameter(id)),
             _ => None,

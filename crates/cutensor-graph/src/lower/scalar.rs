@@ -1,11 +1,12 @@
 //! What each op computes at one point of a nest.
 
-use cutensor::{BinaryOp, DType, Mode, ReductionOp, Result, Scalar, UnaryOp};
-use cutensor_core::program::{Instruction, ProgramBuilder, Value};
+use cutensor::{BinaryOp, DType, Mode, ReductionOp, Result, UnaryOp};
+use cutensor_core::program::{Coefficient, Instruction, ProgramBuilder, Value};
 
 use super::einsum::widest_type;
-use crate::region::Part;
-use crate::space::Axis;
+use crate::check::node::Node;
+use crate::check::region::Part;
+use crate::check::space::Axis;
 use crate::{Sym, TensorOpSpec};
 
 /// The greatest magnitude of a quantised code.
@@ -27,27 +28,24 @@ impl Emitter {
         mode: &dyn Fn(Axis) -> Mode,
     ) -> Result<Vec<Value>> {
         let dtype = part.node.writes[0].dtype();
-        // Other parts may reduce where this one has only axes of extent 1.
-        let reduces = !part.node.reduced.is_empty();
         let result = match &part.op.sym {
             Sym::Prim(TensorOpSpec::Map(program) | TensorOpSpec::Update { program, .. }) => {
                 return program.append_to(&mut self.builder, operands);
             }
-            Sym::Quantize { .. } => return self.quantize(operands[0], reduces),
+            Sym::Quantize { .. } => return self.quantize(operands[0], part.node),
             Sym::Prim(TensorOpSpec::Einsum { .. } | TensorOpSpec::EinsumAs { .. }) => {
-                let (alpha, beta) = part.op.sym.einsum_factors().expect("it is an einsum");
-                self.einsum(operands, alpha, beta, arithmetic(widest_type(part.node)), reduces)?
+                self.einsum(part, operands)?
             }
             &Sym::Prim(TensorOpSpec::Reduce { reduction, .. }) => {
                 let value = self.widen(operands[0])?;
-                self.reduce(reduction, value, reduces)?
+                self.reduce(reduction, value, part.node)?
             }
             Sym::Prim(TensorOpSpec::Gather { .. }) => {
                 let mut row = self.push(Instruction::Cast(DType::I64, operands[1]))?;
                 if let Some(&live_rows) = operands.get(2) {
                     let (is_live, none) = (
-                        self.binary(BinaryOp::Less, row, live_rows)?,
-                        self.constant(-1, DType::I64)?,
+                        self.builder.binary(BinaryOp::Less, row, live_rows)?,
+                        self.builder.constant(-1, DType::I64)?,
                     );
                     row = self.push(Instruction::Select(is_live, row, none))?;
                 }
@@ -55,12 +53,12 @@ impl Emitter {
             }
             Sym::Prim(TensorOpSpec::Iota { .. }) => match part.node.axes().next() {
                 Some(axis) => self.counter(mode(axis))?,
-                None => self.constant(0, DType::I64)?,
+                None => self.builder.constant(0, DType::I64)?,
             },
-            &Sym::Prim(TensorOpSpec::Argmax { axis }) if reduces => {
+            &Sym::Prim(TensorOpSpec::Argmax { axis }) if !part.node.reduced.is_empty() => {
                 self.argmax(operands[0], mode(axis))?
             }
-            Sym::Prim(TensorOpSpec::Argmax { .. }) => self.constant(0, DType::I64)?,
+            Sym::Prim(TensorOpSpec::Argmax { .. }) => self.builder.constant(0, DType::I64)?,
             Sym::View(_) => operands[0],
             Sym::Fused { .. } | Sym::Prim(TensorOpSpec::Scatter { .. }) => {
                 unreachable!("it is never a part")
@@ -73,28 +71,13 @@ impl Emitter {
         self.builder.push(instruction)
     }
 
-    fn einsum(
-        &mut self,
-        operands: &[Value],
-        alpha: Scalar,
-        beta: Option<Scalar>,
-        dtype: DType,
-        reduces: bool,
-    ) -> Result<Value> {
+    fn einsum(&mut self, part: Part<'_>, operands: &[Value]) -> Result<Value> {
+        let (alpha, beta) = part.op.sym.einsum_factors().expect("it is an einsum");
         let (factors, addend) = operands.split_at(operands.len() - usize::from(beta.is_some()));
-        let mut product = self.push(Instruction::Cast(dtype, factors[0]))?;
-        for &factor in &factors[1..] {
-            let factor = self.push(Instruction::Cast(dtype, factor))?;
-            product = self.binary(BinaryOp::Mul, product, factor)?;
-        }
-        let sum = self.reduce(ReductionOp::Sum, product, reduces)?;
-        let scaled = self.scale(sum, alpha)?;
-        let Some(beta) = beta.filter(|beta| beta.to_integer() != Some(0)) else {
-            return Ok(scaled);
-        };
-        let addend = self.widen(addend[0])?;
-        let addend = self.scale(addend, beta)?;
-        self.binary(BinaryOp::Add, scaled, addend)
+        let product = self.builder.product(factors, arithmetic(widest_type(part.node)))?;
+        let sum = self.reduce(ReductionOp::Sum, product, part.node)?;
+        let addend = beta.map(|beta| (Coefficient::Constant(beta), addend[0]));
+        self.builder.epilogue(Coefficient::Constant(alpha), sum, addend)
     }
 
     fn argmax(&mut self, operand: Value, mode: Mode) -> Result<Value> {
@@ -103,41 +86,40 @@ impl Emitter {
         self.builder.argmax(value, self.counters.len() - 1)
     }
 
-    fn quantize(&mut self, operand: Value, reduces: bool) -> Result<Vec<Value>> {
+    fn quantize(&mut self, operand: Value, node: &Node) -> Result<Vec<Value>> {
         let value = self.widen(operand)?;
         let dtype = self.builder.dtype(value);
         let magnitude = self.push(Instruction::Unary(UnaryOp::Abs, value))?;
-        let greatest = self.reduce(ReductionOp::Max, magnitude, reduces)?;
-        let limit = self.constant(CODE_LIMIT, dtype)?;
-        let scale = self.binary(BinaryOp::Div, greatest, limit)?;
+        let greatest = self.reduce(ReductionOp::Max, magnitude, node)?;
+        let limit = self.builder.constant(CODE_LIMIT, dtype)?;
+        let scale = self.builder.binary(BinaryOp::Div, greatest, limit)?;
 
-        let (zero, infinity) = (self.constant(0, dtype)?, self.constant(f64::INFINITY, dtype)?);
-        let has_no_scale = self.binary(BinaryOp::Equal, scale, zero)?;
+        let (zero, infinity) =
+            (self.builder.constant(0, dtype)?, self.builder.constant(f64::INFINITY, dtype)?);
+        let has_no_scale = self.builder.binary(BinaryOp::Equal, scale, zero)?;
         let divisor = self.push(Instruction::Select(has_no_scale, infinity, scale))?;
-        let quotient = self.binary(BinaryOp::Div, value, divisor)?;
+        let quotient = self.builder.binary(BinaryOp::Div, value, divisor)?;
 
         // The cast drops the fraction. Adding a whole half first would round up the number just below one.
         let half = if dtype == DType::F64 { 0.5f64.next_down() } else { 0.5f32.next_down().into() };
-        let (up, down) = (self.constant(half, dtype)?, self.constant(-half, dtype)?);
-        let is_negative = self.binary(BinaryOp::Less, value, zero)?;
+        let (up, down) =
+            (self.builder.constant(half, dtype)?, self.builder.constant(-half, dtype)?);
+        let is_negative = self.builder.binary(BinaryOp::Less, value, zero)?;
         let away = self.push(Instruction::Select(is_negative, down, up))?;
-        let code = self.binary(BinaryOp::Add, quotient, away)?;
+        let code = self.builder.binary(BinaryOp::Add, quotient, away)?;
         Ok(vec![
             self.push(Instruction::Cast(DType::I8, code))?,
             self.push(Instruction::Cast(DType::F16, scale))?,
         ])
     }
 
-    fn reduce(&mut self, reduction: ReductionOp, value: Value, reduces: bool) -> Result<Value> {
-        if reduces { self.push(Instruction::Reduce(reduction, value)) } else { Ok(value) }
-    }
-
-    fn scale(&mut self, value: Value, factor: Scalar) -> Result<Value> {
-        if factor.to_integer() == Some(1) {
-            return Ok(value);
+    /// Other parts of the nest may reduce where `node` has only axes of extent 1.
+    fn reduce(&mut self, reduction: ReductionOp, value: Value, node: &Node) -> Result<Value> {
+        if node.reduced.is_empty() {
+            Ok(value)
+        } else {
+            self.push(Instruction::Reduce(reduction, value))
         }
-        let factor = self.constant(factor, self.builder.dtype(value))?;
-        self.binary(BinaryOp::Mul, factor, value)
     }
 
     fn counter(&mut self, mode: Mode) -> Result<Value> {
@@ -147,14 +129,6 @@ impl Emitter {
 
     fn widen(&mut self, value: Value) -> Result<Value> {
         self.push(Instruction::Cast(arithmetic(self.builder.dtype(value)), value))
-    }
-
-    fn binary(&mut self, operator: BinaryOp, left: Value, right: Value) -> Result<Value> {
-        self.push(Instruction::Binary(operator, left, right))
-    }
-
-    fn constant(&mut self, value: impl Into<Scalar>, dtype: DType) -> Result<Value> {
-        self.push(Instruction::Constant(dtype, value.into().to_bits(dtype)))
     }
 }
 

@@ -7,10 +7,10 @@ use cutensor_core::lowering::{Buffer, Coefficient, Slot, Step};
 use cutensor_core::nest::{NestOperand, NestSpec};
 use cutensor_core::work::Work;
 
-use super::{Draft, Formula, Labelled, Temporaries};
+use super::{Draft, Formula, LabelledSlot, Temporaries};
 use crate::mistake::require;
 
-pub(super) struct Binder<'a> {
+pub(super) struct StepBuilder<'a> {
     pub(super) steps: Vec<Step>,
     options: &'a PlanOptions,
     temporaries: Temporaries,
@@ -26,12 +26,12 @@ impl Draft {
         let Formula::Program { kind, program, counters, keeps_greatest } = &self.formula else {
             unreachable!("an einsum has a lowering of its own");
         };
-        let output = |it: &Labelled| {
+        let output = |it: &LabelledSlot| {
             Ok(if *keeps_greatest { it.operand()?.keeping_greatest() } else { it.operand()? })
         };
         let spec = NestSpec {
             program: program.clone(),
-            inputs: self.inputs.iter().map(Labelled::operand).collect::<Result<_>>()?,
+            inputs: self.inputs.iter().map(LabelledSlot::operand).collect::<Result<_>>()?,
             outputs: self.outputs.iter().map(output).collect::<Result<Vec<NestOperand>>>()?,
             reduced: self.reduced.clone(),
             counters: counters.clone(),
@@ -46,20 +46,16 @@ impl Draft {
         Work::program_within(kind, spec, bounds)
     }
 
-    fn operation(&self, has_addend: bool, compute: ComputeType) -> Result<OperationDescriptor> {
+    fn operation(&self, beta: Option<Scalar>, compute: ComputeType) -> Result<OperationDescriptor> {
         let mut factors =
-            self.inputs.iter().map(Labelled::descriptor).collect::<Result<Vec<_>>>()?;
-        let addend = factors.pop_if(|_| has_addend);
+            self.inputs.iter().map(LabelledSlot::descriptor).collect::<Result<Vec<_>>>()?;
+        let addend = factors.pop_if(|_| beta.is_some());
         let (tensor, modes) = (self.outputs[0].slot.tensor().clone(), &self.outputs[0].modes);
-        if factors.len() == 1 && addend.is_none() && self.reduced.is_empty() {
-            OperationDescriptor::permutation(factors.remove(0), tensor, modes, compute)
-        } else {
-            OperationDescriptor::sum_product(factors, addend, tensor, modes, compute)
-        }
+        OperationDescriptor::sum_product_or_permutation(factors, addend, tensor, modes, compute)
     }
 }
 
-impl<'a> Binder<'a> {
+impl<'a> StepBuilder<'a> {
     pub(super) fn new(options: &'a PlanOptions, temporaries: Temporaries) -> Self {
         Self { steps: vec![], options, temporaries, einsums: HashMap::new(), works: HashSet::new() }
     }
@@ -88,9 +84,9 @@ impl<'a> Binder<'a> {
         scalars: [Option<Scalar>; 2],
         compute: ComputeType,
     ) -> Result<()> {
-        let operation = draft.operation(scalars[1].is_some(), compute)?;
+        let operation = draft.operation(scalars[1], compute)?;
         let mut temporaries = HashMap::new();
-        for mut step in self.steps_of(operation, !draft.limits.is_empty())? {
+        for mut step in self.steps_of(operation, draft)? {
             for slot in step.inputs.iter_mut().chain(&mut step.outputs) {
                 let outer: &Slot = match slot.buffer() {
                     Buffer::Input(index) => &draft.inputs[index].slot,
@@ -126,13 +122,14 @@ impl<'a> Binder<'a> {
         Ok(())
     }
 
-    /// The steps of `operation`, on arguments and temporaries of its own.
-    fn steps_of(&mut self, operation: OperationDescriptor, is_bounded: bool) -> Result<Vec<Step>> {
+    /// The steps of `operation`, which is that of `draft`, on arguments and temporaries of its own.
+    fn steps_of(&mut self, operation: OperationDescriptor, draft: &Draft) -> Result<Vec<Step>> {
+        let is_bounded = !draft.limits.is_empty();
         let key = (operation, is_bounded);
         if let Some(steps) = self.einsums.get(&key) {
             return Ok(steps.clone());
         }
-        // Sliced steps could not run in line. A real cap would slice them, and so might none at all.
+        // Sliced steps cannot be inlined. Only the largest cap rules slicing out: having none does not.
         let mut options = (PlanOptions::new().with_workspace_cap(usize::MAX))
             .with_search_effort(self.options.search_effort())
             .with_search_seed(self.options.search_seed());
@@ -143,7 +140,7 @@ impl<'a> Binder<'a> {
         let is_whole = lowering.candidates().iter().all(|one| one.slicing.count() == 1);
         require(is_whole, "a step of the einsum is too large to index")?;
         let steps = match (lowering.candidates(), lowering.shortcut()) {
-            // In line, its temporaries share memory with the graph's.
+            // Inlined, its temporaries share memory with the graph's.
             ([first, others @ ..], shortcut)
                 if is_bounded || others.is_empty() && shortcut.is_none() =>
             {
@@ -178,6 +175,6 @@ impl<'a> Binder<'a> {
     }
 }
 
-fn slots(tensors: &[Labelled]) -> Vec<Slot> {
+fn slots(tensors: &[LabelledSlot]) -> Vec<Slot> {
     tensors.iter().map(|tensor| tensor.slot.clone()).collect()
 }

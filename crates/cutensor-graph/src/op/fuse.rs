@@ -2,20 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::{Access, Dst, Op, Sym, distinct};
+use super::{Access, Dst, FusedClass, Op, Sym, distinct, result_names};
 use crate::mistake::{Mistake, require};
-use crate::node::result_names;
-
-/// The sort of kernel that a fused op is.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-#[non_exhaustive]
-pub enum FusedClass {
-    /// Maps, updates, gathers, iotas and views.
-    Elementwise,
-    /// Reductions or einsums over the same rows, with the element-wise work around them. One einsum
-    /// alone runs as a product, whose factors and epilogue are that work.
-    Reduction,
-}
 
 /// Joins `parts` into one op, which runs as one kernel. Its result is the last part's; of the other
 /// results, only `keeps` can be read afterwards. The passes make such ops themselves.
@@ -61,7 +49,7 @@ pub fn fuse(parts: Vec<Op>, mut keeps: Vec<String>) -> Op {
 pub(crate) fn check_fused(op: &Op) -> Result<(), Mistake> {
     let Sym::Fused { class: own_class, parts } = &op.sym else { return Ok(()) };
     let (last, 2..=Op::MAX_PARTS) = (parts.last(), parts.len()) else {
-        return Err(Mistake::PartCount);
+        return Err(Mistake::PartCount { limit: Op::MAX_PARTS });
     };
     require(!parts.iter().any(Op::is_fused), "a part of a fused op is fused itself")?;
     require(

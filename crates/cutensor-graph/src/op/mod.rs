@@ -8,10 +8,12 @@ mod view;
 use std::collections::HashSet;
 use std::hash::Hash;
 
+use cutensor::Error;
+
 pub(crate) use fuse::check_fused;
-pub use fuse::{FusedClass, fuse};
+pub use fuse::fuse;
 pub use place::{Access, Dst, Row, Window};
-pub use sym::{Sym, TensorOpSpec};
+pub use sym::{FusedClass, Sym, TensorOpSpec};
 pub use view::View;
 
 /// One node of a graph over named tensors. All its reads happen before any of its writes.
@@ -147,7 +149,7 @@ impl Op {
         self.ins.iter().zip(&self.access)
     }
 
-    /// Takes over the originals of an op that is going away.
+    /// Adds the [`covers`](Self::covers) of an op that a pass is removing.
     pub(crate) fn adopt(&mut self, mut covers: Vec<usize>) {
         if let Sym::Fused { parts, .. } = &mut self.sym
             && let Some(last) = parts.last_mut()
@@ -166,6 +168,17 @@ impl Op {
         let number = self.covers.iter().max().map_or(String::new(), |number| format!("{number} "));
         format!("op {number}(`{}` = {})", self.out, self.kind())
     }
+}
+
+/// The names that an unfused op defines. They are for its last results, in order.
+pub(crate) fn result_names(op: &Op) -> impl Iterator<Item = &String> {
+    let is_named = op.dst == Dst::Own && op.sym.state().is_empty();
+    is_named.then_some(&op.out).into_iter().chain(&op.keeps)
+}
+
+/// Makes an error name the op that it is about.
+pub(crate) fn blame(op: &Op) -> impl Fn(Error) -> Error {
+    |error| Error::new(error.kind(), format!("{}: {error}", op.title()))
 }
 
 /// Each item once, in order of first appearance.

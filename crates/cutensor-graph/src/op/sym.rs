@@ -3,7 +3,7 @@
 use cutensor::{DType, ReductionOp, Scalar};
 use cutensor_fused::Fused;
 
-use super::{Access, Dst, FusedClass, Op, View};
+use super::{Access, Dst, Op, View};
 
 /// What an [`Op`] computes. Match it by reference: it implements `Drop`, so nothing can be moved
 /// out of it.
@@ -39,6 +39,17 @@ pub enum Sym {
         /// The elements in a group.
         group: usize,
     },
+}
+
+/// The sort of kernel that a fused op is.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum FusedClass {
+    /// Maps, updates, gathers, iotas and views.
+    Elementwise,
+    /// Reductions or einsums over the same rows, with the element-wise work around them. One einsum
+    /// alone runs as a product, whose factors and epilogue are that work.
+    Reduction,
 }
 
 /// An operation on whole tensors.

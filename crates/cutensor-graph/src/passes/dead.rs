@@ -1,7 +1,7 @@
-//! Drops the ops that no output or table depends on.
+//! Dead-code elimination: a backward liveness analysis finds the ops that no output or table depends on.
 
 use crate::Op;
-use crate::tensors::{Entry, Tensors};
+use crate::check::tensors::{Entry, Tensors};
 
 pub(super) fn drop_dead(mut ops: Vec<Op>, tensors: &Tensors) -> Vec<Op> {
     let mut is_needed: Vec<_> = tensors.entries().iter().map(Entry::is_exported).collect();
@@ -16,15 +16,15 @@ pub(super) fn drop_dead(mut ops: Vec<Op>, tensors: &Tensors) -> Vec<Op> {
     if !is_live.contains(&true) {
         return ops;
     }
-    let (mut is_live, mut orphans) = (is_live.into_iter(), Vec::new());
+    let (mut is_live, mut uncovered) = (is_live.into_iter(), Vec::new());
     ops.retain_mut(|op| {
         let is_live = is_live.next() == Some(true);
         match is_live {
-            true => op.adopt(std::mem::take(&mut orphans)),
-            false => orphans.append(&mut op.covers),
+            true => op.adopt(std::mem::take(&mut uncovered)),
+            false => uncovered.append(&mut op.covers),
         }
         is_live
     });
-    ops.last_mut().expect("some op is live").adopt(orphans);
+    ops.last_mut().expect("some op is live").adopt(uncovered);
     ops
 }

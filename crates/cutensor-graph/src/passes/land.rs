@@ -1,11 +1,11 @@
-//! Has an op write straight to the rows or window that its result was copied to.
+//! Copy elision: has an op write straight to the rows or window that its result was copied to.
 
 use cutensor::{Result, UnaryOp};
 use cutensor_fused::{FusedRef, Primitive};
 
 use super::sweep::Sweep;
-use crate::node::{Node, Product};
-use crate::tensors::Tensors;
+use crate::check::node::{EinsumClass, Node};
+use crate::check::tensors::Tensors;
 use crate::{Access, Op, TensorOpSpec};
 
 pub(super) fn land_results(ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op>> {
@@ -45,7 +45,7 @@ fn landing_producer<'a>(
     // The engines for matrix products take only fixed addresses.
     let can_land = producer.prim().is_some()
         && (copy.row_params().is_empty()
-            || Node::new(producer, tensors)?.product != Some(Product::General));
+            || Node::new(producer, tensors)?.product != Some(EinsumClass::General));
     Ok(can_land.then_some((position, target)))
 }
 

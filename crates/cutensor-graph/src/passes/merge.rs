@@ -1,4 +1,4 @@
-//! Merges each op with the producers of its operands, where they fit one loop nest.
+//! Producer-consumer fusion: merges each op with the producers of its operands, where they fit one nest.
 //!
 //! A merged group runs at the position of its last op, so the others are delayed. A group is *open*
 //! while that is harmless: until an op outside it reads or writes what it writes, or writes what it
@@ -8,9 +8,10 @@ use cutensor::{BinaryOp, Result, UnaryOp};
 use cutensor_fused::Primitive;
 
 use super::sweep;
-use crate::node::{Node, result_names};
-use crate::region::{Part, Region, writer};
-use crate::tensors::{Role, TensorId, Tensors};
+use crate::check::node::Node;
+use crate::check::region::{Part, Region, writer};
+use crate::check::tensors::{Role, TensorId, Tensors};
+use crate::op::result_names;
 use crate::{FusedClass, Op, Sym, TensorOpSpec, fuse};
 
 /// The most scalar steps in a fused op. More would spill registers.
@@ -74,7 +75,7 @@ struct Group<'a> {
     members: Vec<usize>,
     /// Their parts; none if they cannot be of the class.
     parts: Vec<Part<'a>>,
-    /// The position of the group that they have joined, or else of this one.
+    /// The parent in a union-find forest: the group that they have joined, or else this one.
     successor: usize,
     is_open: bool,
 }

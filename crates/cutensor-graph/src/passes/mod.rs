@@ -12,8 +12,8 @@ use std::fmt;
 
 use cutensor::Result;
 
-use crate::tensors::Tensors;
-use crate::{CompileOptions, Error, FusedClass, Graph, Op, Sym};
+use crate::check::tensors::Tensors;
+use crate::{FusedClass, Op};
 
 /// One rewrite. None changes results by more than rounding, or moves a read across a write to the
 /// same table.
@@ -73,7 +73,7 @@ impl Pass {
         }
     }
 
-    fn rewrite(self, ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op>> {
+    pub(crate) fn rewrite(self, ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op>> {
         match self {
             Self::DropDead => Ok(dead::drop_dead(ops, tensors)),
             Self::ViewsToStrides => views::views_to_strides(ops, tensors),
@@ -90,46 +90,5 @@ impl Pass {
 impl fmt::Display for Pass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-impl Graph {
-    /// The graph after the passes that `options` leave on. It has the same inputs, tables,
-    /// parameters and outputs.
-    ///
-    /// ```
-    /// use cutensor_graph::{CompileOptions, DType, Graph, TensorDescriptor};
-    ///
-    /// let mut graph = Graph::new();
-    /// graph.input("x", &TensorDescriptor::contiguous(&[4, 64], DType::F32)?)?;
-    /// graph.softmax("y", "x")?;
-    /// graph.output("y")?;
-    ///
-    /// let fused = graph.optimised(&CompileOptions::new())?;
-    /// let [op] = fused.ops() else { panic!("{fused}") };
-    /// assert_eq!((op.kind(), op.covers.as_slice()), ("Reduction", &[0, 1, 2, 3][..]));
-    /// # Ok::<(), cutensor_graph::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// The rewritten graph is checked as any is, so an error here is a fault in a pass.
-    pub fn optimised(&self, options: &CompileOptions) -> Result<Self> {
-        let mut ops = self.ops().to_vec();
-        for &pass in Pass::ALL.iter().filter(|&&pass| options.runs(pass)) {
-            let blame = |error: Error| Error::new(error.kind(), format!("after {pass}: {error}"));
-            ops = pass.rewrite(ops, &self.tensors).map_err(blame)?;
-            if cfg!(debug_assertions) {
-                self.with_ops(ops.clone()).map_err(blame)?;
-            }
-        }
-        ops.iter_mut().for_each(sort_covers);
-        self.with_ops(ops)
-    }
-}
-
-fn sort_covers(op: &mut Op) {
-    op.covers.sort_unstable();
-    if let Sym::Fused { parts, .. } = &mut op.sym {
-        parts.iter_mut().for_each(sort_covers);
     }
 }

@@ -1,4 +1,4 @@
-//! Gives products their factors and epilogues.
+//! Prologue and epilogue fusion: moves element-wise work into the GEMM that reads or feeds it.
 //!
 //! A factor is taken in only if storing it would cost more than making it: it is gathered, or larger
 //! than what it is made from. Other work stays outside, where it is done once and leaves the product to
@@ -7,14 +7,19 @@
 use cutensor::Result;
 
 use super::sweep::Sweep;
-use crate::align::align;
-use crate::node::{Node, Product};
-use crate::region::{Part, Region, writer};
-use crate::tensors::Tensors;
+use crate::check::align::align;
+use crate::check::node::{EinsumClass, Node};
+use crate::check::operand::distinct_bytes;
+use crate::check::region::{Part, Region, writer};
+use crate::check::tensors::Tensors;
 use crate::{Op, Sym, TensorOpSpec, fuse};
 
 /// The most tensors that a product reads.
 const MAX_OPERANDS: usize = 16;
+/// A factor is fused into its GEMM if it takes at least `EXPANDED_BYTES` to store for every
+/// `SOURCE_BYTES` that it is made from.
+const EXPANDED_BYTES: usize = 3;
+const SOURCE_BYTES: usize = 2;
 
 pub(super) fn fuse_products(ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op>> {
     let mut sweep = Sweep::new(&ops, tensors);
@@ -76,7 +81,7 @@ fn is_one_product(op: &Op, tensors: &Tensors) -> Result<bool> {
     };
     Ok(node.is_matrix_product()
         && node.reduced.iter().all(is_shared)
-        && (factors == 2 || node.product == Some(Product::Quantised)))
+        && (factors == 2 || node.product == Some(EinsumClass::Quantised)))
 }
 
 fn is_factor(producer: &Op, product: &Op, tensors: &Tensors) -> Result<bool> {
@@ -89,13 +94,11 @@ fn is_factor(producer: &Op, product: &Op, tensors: &Tensors) -> Result<bool> {
     for (index, part) in parts.iter().enumerate() {
         let external =
             part.node.reads.iter().filter(|it| writer(&parts[..index], it.tensor).is_none());
-        let bytes = external
-            .map(|it| it.slot.tensor())
-            .map(|it| it.element_count().min(it.span().len()) * it.dtype().size());
-        read = bytes.fold(read, usize::saturating_add);
+        read = external.map(|it| distinct_bytes(&it.slot)).fold(read, usize::saturating_add);
     }
     let result = tensors[tensors.id(&producer.out)].descriptor();
-    let expands = result.element_count() * result.dtype().size() / 3 >= read / 2;
+    let expands =
+        result.element_count() * result.dtype().size() / EXPANDED_BYTES >= read / SOURCE_BYTES;
     let gathers =
         parts.iter().any(|part| matches!(part.op.prim(), Some(TensorOpSpec::Gather { .. })));
     // A view that strides could not express is part of whatever has been taken in behind it.
@@ -110,7 +113,7 @@ fn takes_epilogue(product: &Op, consumer: &Op, tensors: &Tensors) -> Result<bool
     let (Some(sum), None) = (sums.next(), sums.next()) else { return Ok(false) };
     let node = Node::new(sum, tensors)?;
     if !(node.is_matrix_product()
-        && (product.is_fused() || node.product == Some(Product::Quantised)))
+        && (product.is_fused() || node.product == Some(EinsumClass::Quantised)))
     {
         return Ok(false);
     }

@@ -1,10 +1,10 @@
 //! Folds constant factors and additions into the α and β of einsums.
 
-use cutensor::{BinaryOp, DType, Result, Scalar, UnaryOp, bf16, f16};
+use cutensor::{BinaryOp, DType, Result, Scalar, UnaryOp};
 use cutensor_fused::{Fused, FusedRef, Primitive};
 
 use super::sweep::Sweep;
-use crate::tensors::Tensors;
+use crate::check::tensors::Tensors;
 use crate::{Access, Dst, Op, Sym, TensorOpSpec};
 
 pub(super) fn fold_scales(ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op>> {
@@ -96,8 +96,9 @@ fn is_normal(value: f64, dtype: DType) -> bool {
     if dtype.real() == DType::F64 { value.is_normal() } else { (value as f32).is_normal() }
 }
 
+/// A step of a program that is linear in its inputs.
 #[derive(Clone, Copy)]
-enum Term {
+enum Linear {
     Constant(f64),
     /// The factor of each input that appears, which it does once.
     Sum([Option<f64>; 2]),
@@ -113,11 +114,11 @@ fn linear_factors(program: &Fused) -> Option<Vec<f64>> {
     if !is_inexact || others.len() > 1 || !has_one_type {
         return None;
     }
-    let mut terms: Vec<Term> = Vec::with_capacity(program.len());
+    let mut terms: Vec<Linear> = Vec::with_capacity(program.len());
     for (primitive, operands) in program.steps() {
         let term = |position: usize| match operands[position] {
             FusedRef::Input(input) => {
-                Some(Term::Sum(std::array::from_fn(|index| (index == input).then_some(1.0))))
+                Some(Linear::Sum(std::array::from_fn(|index| (index == input).then_some(1.0))))
             }
             FusedRef::Step(step) => Some(terms[step]),
             FusedRef::Constant(index) => real_constant(program.constants()[index]),
@@ -125,12 +126,17 @@ fn linear_factors(program: &Fused) -> Option<Vec<f64>> {
         let second = if operands.len() > 1 { Some(term(1)?) } else { None };
         terms.push(apply(*primitive, term(0)?, second, dtype)?);
     }
-    let Term::Sum(factors) = terms[output] else { return None };
+    let Linear::Sum(factors) = terms[output] else { return None };
     factors[..=others.len()].iter().copied().collect()
 }
 
-fn apply(primitive: Primitive, first: Term, second: Option<Term>, dtype: DType) -> Option<Term> {
-    use {Primitive::*, Term::*};
+fn apply(
+    primitive: Primitive,
+    first: Linear,
+    second: Option<Linear>,
+    dtype: DType,
+) -> Option<Linear> {
+    use {Linear::*, Primitive::*};
     let scale = |sum: [Option<f64>; 2], by: f64| {
         let scaled = sum.map(|factor| factor.map(|factor| factor * by));
         scaled.iter().flatten().all(|&factor| is_normal(factor, dtype)).then_some(Sum(scaled))
@@ -153,12 +159,9 @@ fn apply(primitive: Primitive, first: Term, second: Option<Term>, dtype: DType) 
     }
 }
 
-fn real_constant((dtype, bits): (DType, u64)) -> Option<Term> {
-    Some(Term::Constant(match dtype {
-        DType::F16 => f16::from_bits(bits as u16).into(),
-        DType::BF16 => bf16::from_bits(bits as u16).into(),
-        DType::F32 | DType::ComplexF32 => f32::from_bits(bits.try_into().ok()?).into(),
-        DType::F64 => f64::from_bits(bits),
-        _ => return None,
-    }))
+fn real_constant((dtype, bits): (DType, u64)) -> Option<Linear> {
+    let value = Scalar::from_bits(bits.into(), dtype).to_complex();
+    // An imaginary part of −0 would change the sign of some zeros.
+    let is_real = dtype.is_float() || dtype.is_complex() && value.im.to_bits() == 0;
+    is_real.then_some(Linear::Constant(value.re))
 }

@@ -1,7 +1,7 @@
-//! What a pass knows of the ops that it has gone by.
+//! Use-def information for a pass that rewrites the ops from first to last.
 
 use crate::Op;
-use crate::tensors::Tensors;
+use crate::check::tensors::Tensors;
 
 /// The rewritten ops so far. An op keeps its position when others are taken out.
 pub(super) struct Sweep<'a> {

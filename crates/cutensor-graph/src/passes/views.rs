@@ -3,13 +3,13 @@
 use cutensor::Result;
 
 use super::sweep::Sweep;
-use crate::tensors::Tensors;
+use crate::check::tensors::Tensors;
 use crate::{Access, Op, Sym, Window};
 
 pub(super) fn views_to_strides(ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op>> {
     let mut sweep = Sweep::new(&ops, tensors);
-    // For each view, the first op that has stopped reading it.
-    let mut heirs = vec![None; ops.len()];
+    // For each view, the first op that now bypasses it. That op covers the view if it is dropped.
+    let mut first_bypasses = vec![None; ops.len()];
     let mut is_read = vec![false; tensors.len()];
     for (position, mut op) in ops.into_iter().enumerate() {
         // The operands of a fused op are its parts' and stay as they are.
@@ -21,23 +21,25 @@ pub(super) fn views_to_strides(ops: Vec<Op>, tensors: &Tensors) -> Result<Vec<Op
                 && let Some(access) = as_access(view, tensors)?
             {
                 (op.ins[operand], op.access[operand]) = (view.ins[0].clone(), access);
-                heirs[view_position].get_or_insert(position);
+                first_bypasses[view_position].get_or_insert(position);
             }
         }
         op.ins.iter().for_each(|name| is_read[tensors.id(name)] = true);
         sweep.push(op);
     }
 
-    let mut inheritances = vec![Vec::new(); heirs.len()];
+    let mut moved_covers = vec![Vec::new(); first_bypasses.len()];
     let (mut ops, mut position) = (sweep.finish(), 0);
     ops.retain_mut(|op| {
-        inheritances[position].drain(..).for_each(|covers| op.adopt(covers));
-        let heir = heirs[position].filter(|_| {
+        moved_covers[position].drain(..).for_each(|covers| op.adopt(covers));
+        let bypass = first_bypasses[position].filter(|_| {
             let id = tensors.id(&op.out);
             !is_read[id] && !tensors[id].is_exported()
         });
         position += 1;
-        heir.inspect(|&heir| inheritances[heir].push(std::mem::take(&mut op.covers))).is_none()
+        bypass
+            .inspect(|&bypass| moved_covers[bypass].push(std::mem::take(&mut op.covers)))
+            .is_none()
     });
     Ok(ops)
 }
@@ -51,7 +53,7 @@ fn as_access(op: &Op, tensors: &Tensors) -> Result<Option<Access>> {
     }
     let own = &tensors[tensors.id(&op.out)].bounds;
     let bounds: Vec<_> =
-        own.iter().map(|&(axis, parameter)| (axis, tensors[parameter].name.clone())).collect();
+        own.iter().map(|bound| (bound.axis, tensors[bound.parameter].name.clone())).collect();
     Ok(view.of(&viewed.read(&op.access[0])?)?.map(|slot| {
         let tensor = slot.tensor();
         let offset = slot.byte_offset() / tensor.dtype().size() as isize;

@@ -160,7 +160,7 @@ impl<'a> Value<'a> {
         let scales = builder.apply("", [], |_, _, []| Ok(name));
         match format {
             BlockFormat::Q8_0 => Quantized { format, codes, scales },
-            // Those ops have checked the value, and nothing will read them.
+            // The Q8_0 ops above have checked the value. Nothing reads them, so they are dropped as dead.
             BlockFormat::Q4_0 => self.cast(DType::F32).reshape(&codes.extents()).nibbles(),
         }
     }

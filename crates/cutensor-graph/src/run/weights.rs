@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use cutensor::{Explanation, Result, TensorView, TensorViewMut};
 
-use super::CompiledGraph;
+use super::{CompiledGraph, Executor};
+use crate::check::tensors::{Role, TensorId};
 use crate::mistake::Mistake;
-use crate::tensors::{Role, TensorId};
 
 /// Borrowed tensors by name, of which each graph takes the ones that it has as inputs.
 ///
@@ -104,7 +104,7 @@ impl BoundGraph<'_> {
         outputs: &mut [(&str, TensorViewMut<'_>)],
         parameters: &[(&str, i64)],
     ) -> Result<()> {
-        self.compiled.launch(&self.weights, (inputs, outputs, parameters), CompiledGraph::execute)
+        self.compiled.launch(&self.weights, inputs, outputs, parameters, Executor::execute)
     }
 
     /// As [`CompiledGraph::profile`], with only the inputs that are not bound.
@@ -117,7 +117,7 @@ impl BoundGraph<'_> {
         outputs: &mut [(&str, TensorViewMut<'_>)],
         parameters: &[(&str, i64)],
     ) -> Result<Explanation> {
-        self.compiled.launch(&self.weights, (inputs, outputs, parameters), CompiledGraph::time)
+        self.compiled.launch(&self.weights, inputs, outputs, parameters, Executor::profile)
     }
 
     /// The graph, to look at.

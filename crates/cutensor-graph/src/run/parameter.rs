@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use cutensor::{DType, Device, Result, Tensor};
 use cutensor_core::lowering::Buffer;
 
-use crate::mistake::{Mistake, blame};
-use crate::space::Space;
-use crate::tensors::{Role, TensorId};
+use crate::check::space::Space;
+use crate::check::tensors::{Role, TensorId};
+use crate::mistake::Mistake;
+use crate::op::blame;
 use crate::{Access, Dst, Graph, Op, Sym, View};
 
 pub(super) struct Parameters {
@@ -159,8 +160,8 @@ fn row_limits(graph: &Graph) -> Result<Vec<RowLimit>> {
         let live_count = result
             .bounds
             .iter()
-            .find(|it| has_rows && it.0 == *axis)
-            .map(|it| input_of(graph, it.1));
+            .find(|it| has_rows && it.axis == *axis)
+            .map(|it| input_of(graph, it.parameter));
         let input = input_of(graph, graph.tensors.id(parameter));
         let room =
             |rows: usize, count: usize| if live_count.is_some() { rows } else { rows - count };

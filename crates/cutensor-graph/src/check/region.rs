@@ -1,4 +1,4 @@
-//! Several ops in one loop nest.
+//! Loop fusion: several ops in one loop nest.
 //!
 //! Each part has its own axes. Two axes become one mode of the nest where a part reads an earlier
 //! part's result along them. The parts fit if no part has two axes joined, every reduction is over
@@ -6,9 +6,10 @@
 
 use cutensor::Mode;
 
-use crate::node::{Node, Operand};
-use crate::space::Axis;
-use crate::tensors::{Role, TensorId, Tensors};
+use super::node::Node;
+use super::operand::Operand;
+use super::space::Axis;
+use super::tensors::{AxisBound, Role, TensorId, Tensors};
 use crate::{Op, Sym, TensorOpSpec};
 
 /// Why parts cannot share a nest.
@@ -37,7 +38,7 @@ impl<'a> Part<'a> {
 pub(crate) struct Region {
     /// For each part, the number of its first axis.
     first_axes: Vec<usize>,
-    /// For each numbered axis, another of the same mode, or itself.
+    /// A union-find forest: for each numbered axis, its parent among those of its mode, or itself.
     joined: Vec<usize>,
     extents: Vec<usize>,
     pub(crate) reduced: Vec<Mode>,
@@ -77,7 +78,7 @@ impl Region {
             .filter(|mode| !region.reduced.contains(mode))
             .collect();
         for (index, part) in parts.iter().enumerate() {
-            for &(axis, parameter) in &part.node.bounds {
+            for &AxisBound { axis, parameter } in &part.node.bounds {
                 let bound = (region.mode(index, axis), parameter);
                 if !region.bounds.contains(&bound) {
                     region.bounds.push(bound);
@@ -127,7 +128,7 @@ impl Region {
         part.node.axes().map(|axis| self.mode(index, axis)).collect()
     }
 
-    /// The lower number stands for both, which keeps the paths to it short.
+    /// Union. The lower number becomes the root, which keeps the paths to it short.
     fn join(&mut self, first: Mode, second: Mode) {
         self.joined[first.max(second) as usize] = first.min(second) as usize;
     }
@@ -200,7 +201,9 @@ impl Region {
             for axis in part.node.axes().filter(|_| is_needed) {
                 let mut bounds =
                     self.bounds.iter().filter(|bound| bound.0 == self.mode(index, axis));
-                if bounds.any(|&(_, parameter)| !part.node.bounds.contains(&(axis, parameter))) {
+                if bounds.any(|&(_, parameter)| {
+                    !part.node.bounds.contains(&AxisBound { axis, parameter })
+                }) {
                     return Err("a part needs elements that are beyond the bound of another");
                 }
             }

@@ -1,11 +1,12 @@
 //! Which elements of a buffer have been written.
 //!
-//! A buffer may be assembled from thousands of windows in any order, so they are kept in search
-//! trees. As with the digits of a binary counter, there is one tree for each set bit of their count.
+//! A buffer may be assembled from thousands of windows in any order, so they are kept in k-d trees with
+//! bounding boxes. There is one tree for each set bit of their count, and adding a window merges trees as
+//! a binary counter carries (Bentley and Saxe, "Decomposable searching problems I", 1980).
 
 use std::ops::Range;
 
-use crate::landing::Landing;
+use super::destination::Landing;
 
 type Indices = Vec<Range<usize>>;
 

@@ -1,14 +1,11 @@
-//! Axes whose live length a parameter gives, and how they pass through views.
+//! Dynamic shapes: axes whose live length a parameter gives, and how they pass through views.
 
 use cutensor::{Result, TensorDescriptor};
 use cutensor_core::lowering::{Buffer, Slot};
 
+use super::tensors::{AxisBound, Bounds, Entry, Role, TensorId, Tensors};
 use crate::mistake::Mistake;
-use crate::tensors::{Entry, Role, TensorId, Tensors};
 use crate::{Access, View};
-
-/// Bounded axes, each with its parameter. An axis of extent 1 is always live, and is not listed.
-pub(crate) type Bounds = Vec<(usize, TensorId)>;
 
 const KEPT_WHOLE: &str =
     "a view or window must keep that axis whole, in order, and apart from others";
@@ -16,15 +13,16 @@ const KEPT_WHOLE: &str =
 /// Adds a bound that comes with the tensor `name`.
 pub(crate) fn add(
     bounds: &mut Bounds,
-    (axis, parameter): (usize, TensorId),
+    bound: AxisBound,
     name: &str,
     tensors: &Tensors,
 ) -> Result<()> {
-    match bounds.iter().find(|&&(own, _)| own == axis) {
-        None => bounds.push((axis, parameter)),
-        Some(&(_, first)) if first == parameter => {}
-        Some(&(_, first)) => {
-            let [first, second] = [first, parameter].map(|id| tensors[id].name.clone());
+    match bounds.iter().find(|known| known.axis == bound.axis) {
+        None => bounds.push(bound),
+        Some(&known) if known == bound => {}
+        Some(known) => {
+            let [first, second] =
+                [known.parameter, bound.parameter].map(|id| tensors[id].name.clone());
             return Err(Mistake::TwoBounds { name: name.into(), first, second }.into());
         }
     }
@@ -97,7 +95,7 @@ fn impose(
         None => Err(Mistake::Axis { name: name.into(), extents: extents.into(), axis }.into()),
         Some(0) => Err(Mistake::EmptyBound { name: name.into(), axis }.into()),
         Some(1) => Ok(()),
-        Some(_) => add(bounds, (axis, parameter), name, tensors),
+        Some(_) => add(bounds, AxisBound { axis, parameter }, name, tensors),
     }
 }
 
@@ -113,7 +111,7 @@ fn through_window(
     if seen.element_count() == 0 {
         return Ok(vec![]);
     }
-    let find = |&(axis, parameter): &(usize, TensorId)| {
+    let find = |&AxisBound { axis, parameter }: &AxisBound| {
         let (extent, stride) = (packed.extents()[axis], packed.strides()[axis]);
         let (found, period) =
             (seen.axes().position(|own| own == (extent, stride)), extent as isize * stride);
@@ -128,7 +126,7 @@ fn through_window(
         });
         let found = found.filter(|_| 0 <= low && high < stride);
         found
-            .map(|axis| (axis, parameter))
+            .map(|axis| AxisBound { axis, parameter })
             .ok_or_else(|| refusal(name, parameter, KEPT_WHOLE, tensors))
     };
     bounds.iter().map(find).collect()

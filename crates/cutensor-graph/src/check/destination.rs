@@ -3,13 +3,14 @@
 use cutensor::{Result, TensorDescriptor};
 use cutensor_core::lowering::Slot;
 
+use super::bounds;
+use super::operand::{Operand, RowChoice, overlap};
+use super::space::{NO_AXIS, Produced, Read, Space};
+use super::tensors::{Entry, Role, TensorId, Tensors};
 use crate::mistake::{Mistake, check_count, require};
-use crate::node::{Operand, RowChoice, overlap};
-use crate::space::{NO_AXIS, Produced, Read, Space};
-use crate::tensors::{Entry, Role, TensorId, Tensors};
-use crate::{Access, Dst, Op, Row, bounds};
+use crate::{Access, Dst, Op, Row};
 
-/// A box of indices. With a row that a parameter gives, it is the box for row 0.
+/// The box of indices that a result is written to. If a parameter gives its row, it is the box for row 0.
 #[derive(Clone, Debug)]
 pub(crate) struct Landing {
     pub(crate) tensor: TensorId,
@@ -54,9 +55,9 @@ pub(crate) fn land(
         None => target.require(&[Role::Table, Role::Buffer], "a table or a buffer")?,
     }
     check_type(target, &result.tensor)?;
-    if let Some(&(_, parameter)) = result.bounds.first().filter(|_| target.role == Role::Buffer) {
+    if let Some(bound) = result.bounds.first().filter(|_| target.role == Role::Buffer) {
         let consequence = "it cannot fill a buffer; write it to a table";
-        return Err(bounds::refusal(label, parameter, consequence, tensors));
+        return Err(bounds::refusal(label, bound.parameter, consequence, tensors));
     }
     let mut axes = result.axes.clone();
     let (start, extents) = match dst {

@@ -1,17 +1,25 @@
-//! The names of a graph, and the memory behind each.
+//! The symbol table: the names of a graph, and the memory behind each.
 
 use std::collections::HashMap;
-use std::fmt;
 
 use cutensor::{Result, TensorDescriptor};
 use cutensor_core::lowering::{Buffer, Slot};
 
 use crate::Access;
-use crate::bounds::Bounds;
 use crate::mistake::Mistake;
 
 /// The position of a tensor in the order of definition.
 pub(crate) type TensorId = usize;
+
+/// An axis whose live length a parameter gives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct AxisBound {
+    pub(crate) axis: usize,
+    pub(crate) parameter: TensorId,
+}
+
+/// An axis of extent 1 is always live, and is not listed.
+pub(crate) type Bounds = Vec<AxisBound>;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Role {
@@ -25,15 +33,15 @@ pub(crate) enum Role {
     Internal,
 }
 
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl Role {
+    fn description(self) -> &'static str {
+        match self {
             Self::Input => "an input",
             Self::Parameter => "a parameter",
             Self::Table => "a table",
             Self::Buffer => "a buffer",
             Self::Result | Self::Internal => "the result of an op",
-        })
+        }
     }
 }
 
@@ -61,7 +69,10 @@ impl Entry {
         match self.role {
             role if roles.contains(&role) => Ok(()),
             Role::Internal => Err(Mistake::Internal(self.name.clone()).into()),
-            role => Err(Mistake::Role { name: self.name.clone(), role, needed }.into()),
+            role => {
+                Err(Mistake::Role { name: self.name.clone(), role: role.description(), needed }
+                    .into())
+            }
         }
     }
 
@@ -94,7 +105,11 @@ impl Tensors {
         tensor: TensorDescriptor,
     ) -> Result<()> {
         if let Some(&id) = self.ids.get(name) {
-            return Err(Mistake::Redefined { name: name.into(), role: self[id].role }.into());
+            return Err(Mistake::Redefined {
+                name: name.into(),
+                role: self[id].role.description(),
+            }
+            .into());
         }
         let (id, tensor) = (self.entries.len(), without_idle_strides(tensor)?);
         let buffer = match role {

@@ -1,16 +1,14 @@
 //! One unfused op, with its names resolved to memory and its destinations checked.
 
-use cutensor::{DType, Mode, OperandDescriptor, Result};
-use cutensor_core::lowering::Slot;
+use cutensor::{Mode, OperandDescriptor, Result};
 use cutensor_core::operation::is_quantised_product;
-use cutensor_core::overlap::may_overlap;
 
-use crate::align::align;
-use crate::bounds::Bounds;
-use crate::landing::{Landing, in_place_writes, land};
+use super::destination::{Landing, in_place_writes, land};
+use super::operand::{Operand, RowChoice};
+use super::space::{Axis, Read, Space};
+use super::tensors::{Bounds, TensorId, Tensors};
 use crate::mistake::{Mistake, check_count, require};
-use crate::space::{Axis, Read, Space};
-use crate::tensors::{TensorId, Tensors};
+use crate::op::result_names;
 use crate::{Dst, Op, Sym, TensorOpSpec};
 
 /// Axes of extent 1 are gone from its operands and from `reduced`.
@@ -24,39 +22,22 @@ pub(crate) struct Node {
     /// The part of a table or buffer in which the first result lands.
     pub(crate) landing: Option<Landing>,
     /// For an einsum, how it can run.
-    pub(crate) product: Option<Product>,
+    pub(crate) product: Option<EinsumClass>,
     /// As in a [`Space`].
     pub(crate) bounds: Bounds,
     pub(crate) row_bound: Option<TensorId>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Operand {
-    pub(crate) tensor: TensorId,
-    pub(crate) slot: Slot,
-    /// What walks each axis of the slot; if it has `rows`, each but the first.
-    pub(crate) axes: Vec<Axis>,
-    pub(crate) rows: Option<RowChoice>,
-}
-
-/// What chooses a position on an operand's first axis.
-#[derive(Clone, Copy)]
-pub(crate) enum RowChoice {
-    /// The second operand of a gather or a scatter.
-    Gathered,
-    Parameter(TensorId),
-}
-
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Product {
+pub(crate) enum EinsumClass {
     /// 8-bit codes, their scales and at most one more factor. Pairwise steps would store the codes
     /// dequantised, so it is always one loop nest.
     Quantised,
     /// Nothing is summed, or no element is used twice: one loop nest is as good as any engine.
     Pointwise,
-    /// One factor spans the space, as a matrix times a vector.
+    /// One factor spans the space, as in GEMV.
     Streaming,
-    /// It needs an engine that reuses elements.
+    /// It needs an engine that reuses elements, as GEMM does.
     General,
 }
 
@@ -64,12 +45,6 @@ impl Node {
     /// `op`'s results must be defined.
     pub(crate) fn new(op: &Op, tensors: &Tensors) -> Result<Self> {
         Self::from_space(op, Space::of(op, tensors)?, tensors)
-    }
-
-    /// A node for each part of `op`, which has been checked.
-    pub(crate) fn of_parts(op: &Op, tensors: &Tensors) -> Result<Vec<Self>> {
-        let nodes = op.parts().iter().map(|part| Self::new(part, tensors));
-        Ok(align(op.parts().iter(), nodes.collect::<Result<_>>()?))
     }
 
     pub(crate) fn from_space(op: &Op, space: Space, tensors: &Tensors) -> Result<Self> {
@@ -111,7 +86,7 @@ impl Node {
         (0..self.extents.len()).filter(|&axis| self.extents[axis] != 1)
     }
 
-    fn classify(&self, factor_count: usize) -> Result<Product> {
+    fn classify(&self, factor_count: usize) -> Result<EinsumClass> {
         let factors = &self.reads[..factor_count];
         let spans = |factor: &Operand| self.axes().all(|axis| factor.axes.contains(&axis));
         let describe = |factor: &Operand| {
@@ -120,57 +95,21 @@ impl Node {
         };
         let described = factors.iter().map(describe).collect::<Result<Vec<_>>>()?;
         Ok(if self.writes[0].dtype().is_float() && is_quantised_product(&described) {
-            Product::Quantised
+            EinsumClass::Quantised
         } else if self.reduced.is_empty() || factors.iter().all(spans) {
-            Product::Pointwise
+            EinsumClass::Pointwise
         } else if factors.iter().any(spans) {
-            Product::Streaming
+            EinsumClass::Streaming
         } else {
-            Product::General
+            EinsumClass::General
         })
     }
 
     /// Whether it is an einsum that sums, and uses some element more than once.
     pub(crate) fn is_matrix_product(&self) -> bool {
-        self.product.is_some_and(|product| product != Product::Pointwise)
+        self.product.is_some_and(|product| product != EinsumClass::Pointwise)
             && !self.reduced.is_empty()
     }
-}
-
-impl Operand {
-    pub(crate) fn new(
-        tensor: TensorId,
-        slot: &Slot,
-        axes: &[Axis],
-        rows: Option<RowChoice>,
-    ) -> Self {
-        let (rows_extent, walked) = slot.tensor().extents().split_at(usize::from(rows.is_some()));
-        let long = axes.iter().zip(walked).filter(|&(_, &extent)| extent != 1);
-        let (axes, extents): (Vec<Axis>, Vec<usize>) = long.unzip();
-        let slot = match extents.len() == walked.len() {
-            true => slot.clone(),
-            false => (slot.reshape(&[rows_extent, &extents].concat()))
-                .expect("strides can always drop an axis of extent 1"),
-        };
-        Self { tensor, slot, axes, rows }
-    }
-
-    pub(crate) fn dtype(&self) -> DType {
-        self.slot.tensor().dtype()
-    }
-}
-
-/// Whether two slots may share an element.
-pub(crate) fn overlap(first: &Slot, second: &Slot) -> bool {
-    let address = |slot: &Slot| slot.byte_offset() as i128;
-    first.buffer() == second.buffer()
-        && may_overlap(first.tensor(), address(first), second.tensor(), address(second))
-}
-
-/// The names that an unfused op defines. They are for its last results, in order.
-pub(crate) fn result_names(op: &Op) -> impl Iterator<Item = &String> {
-    let is_named = op.dst == Dst::Own && op.sym.state().is_empty();
-    is_named.then_some(&op.out).into_iter().chain(&op.keeps)
 }
 
 /// Checks that each of an unfused op's `result_count` results has one place to go.

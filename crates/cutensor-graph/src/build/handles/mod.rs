@@ -11,8 +11,8 @@ use cutensor_fused::Expr;
 
 pub use self::quantized::{BlockFormat, Quantized};
 pub use self::value::Value;
+use crate::check::tensors::{Role, TensorId};
 use crate::mistake::Mistake;
-use crate::tensors::{Role, TensorId};
 use crate::{Graph, Op, Sym, Weights};
 
 /// Builds a [`Graph`] from [`Value`]s. Results get names of their own, and the first mistake is kept
@@ -166,7 +166,7 @@ impl GraphBuilder {
         Ok(renamed)
     }
 
-    /// The graph is taken out meanwhile, so that a closure which uses the builder finds no lock.
+    /// The state leaves its cell for the call, so a closure that uses the builder gets an error, not a panic.
     fn with(&self, extend: impl FnOnce(&mut Graph) -> Result<String>) -> Value<'_> {
         let mut state = self.0.replace(State { is_busy: true, ..State::default() });
         let mut id = None;

@@ -4,19 +4,15 @@ mod arguments;
 mod parameter;
 mod weights;
 
-use std::cell::Cell;
 use std::fmt;
 
-use cutensor::{
-    Device, Explanation, Input, Lower, PlanOptions, Replay, Result, TensorView, TensorViewMut,
-};
+use cutensor::{Explanation, Input, Replay, Result, TensorView, TensorViewMut};
 use cutensor_core::lowering::{Arena, Lowering};
 
-use self::arguments::Arrangement;
+use self::arguments::ArgumentOrder;
 use self::parameter::Parameters;
 pub use self::weights::{BoundGraph, Weights};
-use crate::lower::BlockSize;
-use crate::{CompileOptions, Graph, Pass, lower};
+use crate::Graph;
 
 /// The memory for a compiled graph's intermediates, each rounded up to 256 bytes.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -28,85 +24,8 @@ pub struct ArenaSize {
     pub peak_live_bytes: usize,
 }
 
-impl Graph {
-    /// Compiles with the default options.
-    ///
-    /// # Errors
-    /// As [`compile_with`](Self::compile_with).
-    pub fn compile(&self, device: &Device) -> Result<CompiledGraph> {
-        self.compile_with(device, &CompileOptions::new())
-    }
-
-    /// Runs the passes, places the intermediates and plans every step.
-    ///
-    /// # Errors
-    /// As [`Device::plan_with`], and [`Invalid`](crate::ErrorKind::Invalid), naming the op, if the
-    /// size of its loops overflows. The intermediates are allocated by the first run.
-    pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<CompiledGraph> {
-        let graph = self.optimised(options)?;
-        let lowered = Lowered::new(
-            &graph,
-            options,
-            if device.is_cuda() { BlockSize::GPU } else { BlockSize::CPU },
-        );
-        let replay = device.plan_with(&lowered, &options.plan)?.replay();
-        let arena = lowered.arena.get();
-        let parameters = Parameters::new(self, &graph, device)?;
-        let replays = !options.launches_singly;
-        let (arrangement, spare) = Default::default();
-        Ok(CompiledGraph { graph, replay, replays, arena, parameters, arrangement, spare })
-    }
-
-    /// The steps that an sm_90 GPU would run; see [`cutensor::explain_for_cuda`]. It needs no GPU.
-    ///
-    /// # Errors
-    /// As [`compile_with`](Self::compile_with).
-    #[cfg(feature = "cuda")]
-    pub fn explain_for_cuda(&self, options: &CompileOptions) -> Result<Explanation> {
-        let graph = self.optimised(options)?;
-        cutensor::explain_for_cuda(&Lowered::new(&graph, options, BlockSize::GPU), &options.plan)
-    }
-}
-
-/// A graph as a device plans it. It is private because a bare plan would not check rows.
-struct Lowered<'a> {
-    graph: &'a Graph,
-    block_size: Option<BlockSize>,
-    shares_buffers: bool,
-    arena: Cell<ArenaSize>,
-}
-
-impl<'a> Lowered<'a> {
-    fn new(graph: &'a Graph, options: &CompileOptions, block_size: BlockSize) -> Self {
-        let block_size = options.runs(Pass::BlockRows).then_some(block_size);
-        Self {
-            graph,
-            block_size,
-            shares_buffers: options.runs(Pass::ShareBuffers),
-            arena: Cell::default(),
-        }
-    }
-}
-
-impl Lower for Lowered<'_> {
-    fn lower(&self, options: &PlanOptions) -> Result<Lowering> {
-        let lower = |block_size| {
-            let lowering = lower::lower(self.graph, options, block_size, self.shares_buffers)?;
-            Ok((ArenaSize::of(&lowering), lowering))
-        };
-        let mut best = lower(self.block_size)?;
-        // Blocks keep both ends of their chain alive at once, which can take more than they save.
-        if self.block_size.is_some() && options.workspace_cap().is_some() {
-            let whole: Result<_> = lower(None);
-            best = whole.ok().filter(|whole| whole.0.bytes < best.0.bytes).unwrap_or(best);
-        }
-        self.arena.set(best.0);
-        Ok(best.1)
-    }
-}
-
 impl ArenaSize {
-    fn of(lowering: &Lowering) -> Self {
+    pub(crate) fn of(lowering: &Lowering) -> Self {
         let steps = &lowering.candidates()[0].steps;
         // The intermediates of a compound step follow the graph's own.
         let compounds = steps.iter().filter_map(|step| step.work.lowering());
@@ -191,29 +110,57 @@ impl ArenaSize {
 /// ```
 pub struct CompiledGraph {
     graph: Graph,
-    replay: Replay,
-    replays: bool,
+    executor: Executor,
     arena: ArenaSize,
     parameters: Parameters,
-    arrangement: Arrangement,
-    spare: Spare,
+    order: ArgumentOrder,
+    lists: ReusedLists,
 }
 
-/// The inputs, outputs and parameters of a run.
-type Given<'call, 'name, 'output> = (
-    &'call [(&'call str, TensorView<'call>)],
-    &'call mut [(&'name str, TensorViewMut<'output>)],
-    &'call [(&'call str, i64)],
-);
+/// The plan, and how it reaches the device.
+pub(crate) struct Executor {
+    pub(crate) replay: Replay,
+    /// Whether it goes as a CUDA graph, and not step by step.
+    pub(crate) replays: bool,
+}
+
+impl Executor {
+    fn execute(&mut self, inputs: &[Input<'_>], outputs: &mut [TensorViewMut<'_>]) -> Result<()> {
+        match self.replays {
+            true => self.replay.execute(inputs, outputs, &[]),
+            false => self.replay.plan().execute(inputs, outputs, &[]),
+        }
+    }
+
+    fn profile(
+        &mut self,
+        inputs: &[Input<'_>],
+        outputs: &mut [TensorViewMut<'_>],
+    ) -> Result<Explanation> {
+        self.replay.plan().profile(inputs, outputs)
+    }
+}
 
 /// Lists that are empty between runs, and kept for their memory.
 #[derive(Default)]
-struct Spare {
+struct ReusedLists {
     inputs: Vec<Input<'static>>,
     outputs: Vec<TensorViewMut<'static>>,
 }
 
 impl CompiledGraph {
+    /// `graph` is what the passes have made of the `written` one, and `executor` has its plan.
+    pub(crate) fn new(
+        written: &Graph,
+        graph: Graph,
+        executor: Executor,
+        arena: ArenaSize,
+    ) -> Result<Self> {
+        let parameters = Parameters::new(written, &graph, executor.replay.plan().device())?;
+        let (order, lists) = Default::default();
+        Ok(Self { graph, executor, arena, parameters, order, lists })
+    }
+
     /// Runs the graph on its `inputs`, its tables and `outputs`, and its `parameters`. Each is given
     /// once, by name and in any order.
     ///
@@ -228,7 +175,7 @@ impl CompiledGraph {
         outputs: &mut [(&str, TensorViewMut<'_>)],
         parameters: &[(&str, i64)],
     ) -> Result<()> {
-        self.launch(&[], (inputs, outputs, parameters), Self::execute)
+        self.launch(&[], inputs, outputs, parameters, Executor::execute)
     }
 
     /// As [`run`](Self::run), but waits for each step, and gives the [explanation](Self::explain) with
@@ -243,53 +190,35 @@ impl CompiledGraph {
         outputs: &mut [(&str, TensorViewMut<'_>)],
         parameters: &[(&str, i64)],
     ) -> Result<Explanation> {
-        self.launch(&[], (inputs, outputs, parameters), Self::time)
+        self.launch(&[], inputs, outputs, parameters, Executor::profile)
     }
 
-    fn execute(
-        replay: &mut Replay,
-        replays: bool,
-        inputs: &[Input<'_>],
-        outputs: &mut [TensorViewMut<'_>],
-    ) -> Result<()> {
-        match replays {
-            true => replay.execute(inputs, outputs, &[]),
-            false => replay.plan().execute(inputs, outputs, &[]),
-        }
-    }
-
-    fn time(
-        replay: &mut Replay,
-        _: bool,
-        inputs: &[Input<'_>],
-        outputs: &mut [TensorViewMut<'_>],
-    ) -> Result<Explanation> {
-        replay.plan().profile(inputs, outputs)
-    }
-
-    /// Checks and arranges the arguments for `manner`. `bound` has those inputs of the plan that are not given.
+    /// Checks and arranges the arguments, and passes them to `run`. `bound` has those inputs of the plan
+    /// that are not given.
     fn launch<T>(
         &mut self,
         bound: &[Option<TensorView<'_>>],
-        (inputs, outputs, parameters): Given<'_, '_, '_>,
-        manner: fn(&mut Replay, bool, &[Input<'_>], &mut [TensorViewMut<'_>]) -> Result<T>,
+        inputs: &[(&str, TensorView<'_>)],
+        outputs: &mut [(&str, TensorViewMut<'_>)],
+        parameters: &[(&str, i64)],
+        run: fn(&mut Executor, &[Input<'_>], &mut [TensorViewMut<'_>]) -> Result<T>,
     ) -> Result<T> {
-        self.arrangement.find(&self.graph.tensors, bound, inputs, outputs, parameters)?;
-        self.parameters.set(&|input| parameters[self.arrangement.source(input)])?;
+        self.order.find(&self.graph.tensors, bound, inputs, outputs, parameters)?;
+        self.parameters.set(&|input| parameters[self.order.source(input)])?;
 
-        let mut plan_inputs = recycle(std::mem::take(&mut self.spare.inputs));
+        let mut plan_inputs = recycle(std::mem::take(&mut self.lists.inputs));
         plan_inputs.extend((0..self.graph.tensors.read_only.len()).map(|input| {
             match (self.parameters.tensor(input), bound.get(input)) {
                 (Some(tensor), _) => Input::from(tensor),
                 (None, Some(Some(view))) => Input::View(view.clone()),
-                (None, _) => Input::View(inputs[self.arrangement.source(input)].1.clone()),
+                (None, _) => Input::View(inputs[self.order.source(input)].1.clone()),
             }
         }));
-        let mut plan_outputs = recycle(std::mem::take(&mut self.spare.outputs));
+        let mut plan_outputs = recycle(std::mem::take(&mut self.lists.outputs));
         plan_outputs.extend(outputs.iter_mut().map(|(_, view)| view.view_mut()));
-        self.arrangement.sort_outputs(&mut plan_outputs);
-        let outcome = manner(&mut self.replay, self.replays, &plan_inputs, &mut plan_outputs);
-        (self.spare.inputs, self.spare.outputs) = (recycle(plan_inputs), recycle(plan_outputs));
+        self.order.sort_outputs(&mut plan_outputs);
+        let outcome = run(&mut self.executor, &plan_inputs, &mut plan_outputs);
+        (self.lists.inputs, self.lists.outputs) = (recycle(plan_inputs), recycle(plan_outputs));
         outcome
     }
 
@@ -300,7 +229,7 @@ impl CompiledGraph {
 
     /// Each step, with its ops and tensors, its engine and the reason for that.
     pub fn explain(&self) -> Explanation {
-        self.replay.plan().explain()
+        self.executor.replay.plan().explain()
     }
 
     /// The memory for intermediates. The [explanation](Self::explain) adds what the steps need.
@@ -312,7 +241,7 @@ impl CompiledGraph {
 impl fmt::Debug for CompiledGraph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CompiledGraph")
-            .field("device", self.replay.plan().device())
+            .field("device", self.executor.replay.plan().device())
             .field("ops", &self.graph.ops().len())
             .finish_non_exhaustive()
     }

@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 use cutensor::TensorDescriptor;
 use cutensor_fused::Fused;
 
-use crate::node::result_names;
-use crate::tensors::{Entry, Role};
+use crate::check::tensors::{Entry, Role};
+use crate::op::result_names;
 use crate::{Access, Dst, Graph, Op, Row, Sym, TensorOpSpec, View, Window};
 
 /// The declarations, then a line for each op and each part of one, then the outputs. A line ends

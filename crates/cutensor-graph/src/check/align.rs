@@ -3,9 +3,21 @@
 //! Weights that are dequantised as `[rows, groups, 32]` are multiplied as `[rows, depth]`. The two
 //! share a loop nest once the product's depth is two axes as well.
 
-use crate::node::{Node, Operand};
-use crate::space::Axis;
+use cutensor::Result;
+
+use super::node::Node;
+use super::operand::Operand;
+use super::space::Axis;
+use super::tensors::Tensors;
 use crate::{Op, TensorOpSpec};
+
+impl Node {
+    /// A node for each part of `op`, which has been checked.
+    pub(crate) fn of_parts(op: &Op, tensors: &Tensors) -> Result<Vec<Self>> {
+        let nodes = op.parts().iter().map(|part| Self::new(part, tensors));
+        Ok(align(op.parts().iter(), nodes.collect::<Result<_>>()?))
+    }
+}
 
 /// `nodes` are those of `parts`. Where axes cannot be made to agree, no region will take the parts.
 pub(crate) fn align<'a>(parts: impl Iterator<Item = &'a Op>, mut nodes: Vec<Node>) -> Vec<Node> {
@@ -22,8 +34,9 @@ pub(crate) fn align<'a>(parts: impl Iterator<Item = &'a Op>, mut nodes: Vec<Node
 /// A part, its axis, and the extent of the inner of the two axes that this should be.
 fn next_split(nodes: &[Node], is_rigid: &[bool]) -> Option<(usize, Axis, usize)> {
     let find = |part: usize, own: &Operand, other: &Operand| {
-        let is_free =
-            |axis: Axis| !is_rigid[part] && nodes[part].bounds.iter().all(|bound| bound.0 != axis);
+        let is_free = |axis: Axis| {
+            !is_rigid[part] && nodes[part].bounds.iter().all(|bound| bound.axis != axis)
+        };
         let mut axes = own
             .slot
             .tensor()

@@ -3,12 +3,12 @@
 use cutensor::{TensorDescriptor, TensorView, TensorViewMut};
 use cutensor_core::lowering::Buffer;
 
+use crate::check::tensors::{Entry, Role, Tensors};
 use crate::mistake::Mistake;
-use crate::tensors::{Entry, Role, Tensors};
 
 /// Where the arguments of a run go. It is kept between runs for its memory.
 #[derive(Default)]
-pub(super) struct Arrangement {
+pub(super) struct ArgumentOrder {
     /// For each input of the plan, its position among the run's inputs or parameters.
     input_order: Vec<Option<usize>>,
     output_order: Vec<Option<usize>>,
@@ -16,7 +16,7 @@ pub(super) struct Arrangement {
     given_order: Vec<usize>,
 }
 
-impl Arrangement {
+impl ArgumentOrder {
     /// Checks the arguments against the graph's names and layouts, and records their order.
     pub(super) fn find(
         &mut self,

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use cutensor::{DType, Result, TensorDescriptor};
 
-use crate::align::align;
-use crate::coverage::Coverage;
-use crate::mistake::{Mistake, blame};
-use crate::node::{Node, check_results, result_names};
-use crate::op::check_fused;
-use crate::region::{Part, Region};
-use crate::space::Space;
-use crate::tensors::{Entry, Role, TensorId, Tensors};
+use crate::check::align::align;
+use crate::check::coverage::Coverage;
+use crate::check::node::{Node, check_results};
+use crate::check::region::{Part, Region};
+use crate::check::space::Space;
+use crate::check::tensors::{Entry, Role, TensorId, Tensors};
+use crate::mistake::Mistake;
+use crate::op::{blame, check_fused, result_names};
 use crate::{Op, Sym};
 
 /// Ops over named tensors, which take effect in list order. It belongs to no device.
@@ -140,7 +140,7 @@ impl Graph {
             parts.iter_mut().zip(&op.covers).for_each(|(part, &number)| part.covers = vec![number]);
         }
         if self.original_count + count > Self::MAX_OPS {
-            return Err(blame(&op)(Mistake::OpCount.into()));
+            return Err(blame(&op)(Mistake::OpCount { limit: Self::MAX_OPS }.into()));
         }
         let out = op.out.clone();
         self.admit(op)?;

@@ -1,14 +1,15 @@
-//! The iteration space of one unfused op. Working it out checks the operands and gives the results.
+//! Shape and type inference: the iteration space of one unfused op, and its results.
 
 use std::collections::HashMap;
 
 use cutensor::{DType, OperationDescriptor, ReductionOp, Result, Scalar, TensorDescriptor};
+use cutensor_core::extents::broadcast;
 use cutensor_core::lowering::Slot;
 use cutensor_fused::Fused;
 
-use crate::bounds::{self, Bounds};
+use super::bounds;
+use super::tensors::{AxisBound, Bounds, TensorId, Tensors};
 use crate::mistake::{Mistake, check_count};
-use crate::tensors::{TensorId, Tensors};
 use crate::{Op, Sym, TensorOpSpec, View};
 
 /// An axis of the iteration space, as a position in [`Space::extents`].
@@ -82,14 +83,16 @@ impl Space {
             Sym::Fused { .. } => unreachable!("a part is never fused itself"),
         }?;
         for (read, name) in space.reads.iter().zip(&op.ins) {
-            for &(position, parameter) in &read.bounds {
-                bounds::add(&mut space.bounds, (read.axes[position], parameter), name, tensors)?;
+            for &bound in &read.bounds {
+                let bound = AxisBound { axis: read.axes[bound.axis], ..bound };
+                bounds::add(&mut space.bounds, bound, name, tensors)?;
             }
         }
-        // A view has seen to its own.
+        // A view has already set the bounds of its result.
         for result in space.results.iter_mut().filter(|_| !matches!(op.sym, Sym::View(_))) {
-            let position = |&(axis, parameter): &_| {
-                Some((result.axes.iter().position(|&own| own == axis)?, parameter))
+            let position = |&bound: &AxisBound| {
+                let axis = result.axes.iter().position(|&own| own == bound.axis)?;
+                Some(AxisBound { axis, ..bound })
             };
             result.bounds = space.bounds.iter().filter_map(position).collect();
         }
@@ -157,15 +160,9 @@ impl Inference<'_> {
         for (position, &dtype) in program.inputs().iter().enumerate() {
             self.require_type(position, dtype)?;
             let operand = self.operand(position);
-            let first = rank - operand.rank();
-            let pairs = || extents[first..].iter().zip(operand.extents());
-            if pairs().any(|(&full, &own)| full != own && full != 1 && own != 1) {
-                return Err(self.broadcast_mistake(position, &extents).into());
-            }
-            let joined: Vec<_> =
-                pairs().map(|(&full, &own)| if own == 1 { full } else { own }).collect();
-            extents[first..].copy_from_slice(&joined);
-            self.space.reads[position].axes = (first..rank).collect();
+            extents = broadcast(&extents, operand.extents())
+                .ok_or_else(|| self.broadcast_mistake(position, &extents))?;
+            self.space.reads[position].axes = (rank - operand.rank()..rank).collect();
         }
         self.space.extents = extents;
         program.dtypes().into_iter().try_for_each(|dtype| self.produce(dtype, (0..rank).collect()))
@@ -230,16 +227,16 @@ impl Inference<'_> {
         self.produce(table.dtype(), (0..rank).collect())
     }
 
-    /// Leaves `axis` of the first operand to positions, and has `walkers` walk its other axes. Gives the
-    /// parameter that bounds it.
+    /// Makes `axis` of the first operand the indexed one, and gives the parameter that bounds it. `walkers`
+    /// are the axes of the space that run along its other axes.
     fn index_rows(&mut self, axis: usize, walkers: Vec<Axis>) -> Result<Option<TensorId>> {
         let read = &mut self.space.reads[0];
         let rows_first: Vec<_> =
             [axis].into_iter().chain(0..axis).chain(axis + 1..=walkers.len()).collect();
         (read.slot, read.axes, read.is_gathered) = (read.slot.permute(&rows_first)?, walkers, true);
-        let own = read.bounds.extract_if(.., |&mut (bounded, _)| bounded == axis).next();
-        read.bounds.iter_mut().for_each(|(bounded, _)| *bounded -= usize::from(*bounded > axis));
-        Ok(own.map(|(_, parameter)| parameter))
+        let own = read.bounds.extract_if(.., |bound| bound.axis == axis).next();
+        read.bounds.iter_mut().for_each(|bound| bound.axis -= usize::from(bound.axis > axis));
+        Ok(own.map(|bound| bound.parameter))
     }
 
     fn iota(&mut self, extent: usize, dtype: DType) -> Result<()> {
@@ -281,10 +278,14 @@ impl Inference<'_> {
             }
         };
         let rank = extents.len();
-        if let Some(&(_, parameter)) = self.space.reads[0].bounds.iter().find(|it| it.0 == rank - 2)
-        {
+        if let Some(bound) = self.space.reads[0].bounds.iter().find(|it| it.axis == rank - 2) {
             let consequence = "that axis cannot be split into groups";
-            return Err(bounds::refusal(&self.names[0], parameter, consequence, self.tensors));
+            return Err(bounds::refusal(
+                &self.names[0],
+                bound.parameter,
+                consequence,
+                self.tensors,
+            ));
         }
         self.space.extents = extents;
         self.space.reduced = vec![rank - 1];

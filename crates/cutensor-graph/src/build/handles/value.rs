@@ -6,8 +6,8 @@ use cutensor::{DType, ReductionOp, TensorDescriptor};
 use cutensor_fused::Expr;
 
 use super::GraphBuilder;
+use crate::check::tensors::{Entry, Role, TensorId};
 use crate::mistake::require;
-use crate::tensors::{Entry, Role, TensorId};
 use crate::{Row, View};
 
 /// A tensor in a [`GraphBuilder`]. Its methods are those of [`Graph`](crate::Graph), which says what they do.
