@@ -73,14 +73,18 @@ pub fn totals(cases: &[Measured], count: usize) -> String {
 mod tests {
     use cutensor::Engine;
 
+    use super::super::route::Step;
     use super::super::{Kind, Route, Shrunk};
     use super::Contender::*;
     use super::*;
 
     fn case() -> Measured {
-        let route = Route(vec![(Engine::Cutensor, false)]);
+        let route = Route(vec![Step::Compute(Engine::Cutensor)]);
         Measured {
-            tuned_route: Some(Route(vec![(Engine::Nvrtc, true), (Engine::Cublaslt, false)])),
+            tuned_route: Some(Route(vec![
+                Step::Copy(Engine::Nvrtc),
+                Step::Compute(Engine::Cublaslt),
+            ])),
             seconds: vec![(Ours, 0.002), (Tuned, 0.001), (RawCutensor, 0.003)],
             imprecise: vec![RawCutensor],
             alternatives: 9,
@@ -99,7 +103,7 @@ mod tests {
 
     #[test]
     fn the_simulator_gets_no_figure_and_owns_up_to_another_route() {
-        let full_route = Route(vec![(Engine::Nvrtc, false)]);
+        let full_route = Route(vec![Step::Compute(Engine::Nvrtc)]);
         let shrunk = Some(Shrunk { shapes: vec![vec![2, 3], vec![]], full_route });
         let cases = [case(), Measured { shrunk, ..case() }];
         assert_eq!(

@@ -76,8 +76,7 @@ impl Case {
             self.run(device, options).unwrap_or_else(|error: Error| fail(format!("{error:?}")));
         let mut tally = Tally::default();
         for (output, after) in results.iter().enumerate() {
-            let expected =
-                reference::evaluate(self, output, options.engine() == Some(Engine::Cutensor));
+            let expected = reference::evaluate(self, output, options.engine());
             tally += compare(&expected, &outputs[output], after)
                 .and_then(|tally| compare_zeros(&expected, after).map(|()| tally))
                 .unwrap_or_else(|why| fail(format!("output {output}: {why}\n{explanation}")));

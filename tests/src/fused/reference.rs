@@ -1,15 +1,15 @@
 //! Evaluates a graph as written, one element and one step at a time.
 
-use cutensor::{BinaryOp, ComputeType, DType, UnaryOp};
+use cutensor::{BinaryOp, ComputeType, DType, Engine, UnaryOp};
 use cutensor_fused::{Fused, FusedRef, Primitive};
 
 use super::Case;
 use crate::reference::{Arithmetic, Estimate};
 use crate::{Array, Value};
 
-/// What each element of an output may be. Where cuTENSOR `is_forced`, halves are rounded between
+/// What each element of an output may be. Where cuTENSOR is `forced`, halves are rounded between
 /// plans, and complex operands are multiplied by 1.
-pub(super) fn evaluate(case: &Case, output: usize, is_forced: bool) -> Vec<Estimate> {
+pub(super) fn evaluate(case: &Case, output: usize, forced: Option<Engine>) -> Vec<Estimate> {
     let extents = &case.outputs[output].extents;
     let columns: Vec<_> = case.inputs.iter().map(|(array, _)| broadcast(array, extents)).collect();
     let element = |index: usize| {
@@ -19,7 +19,7 @@ pub(super) fn evaluate(case: &Case, output: usize, is_forced: bool) -> Vec<Estim
             None => Estimate::Unspecified,
         };
         let inputs: Vec<_> = columns.iter().map(input).collect();
-        steps(&case.graph, &inputs, is_forced)[case.graph.outputs()[output]].0
+        steps(&case.graph, &inputs, forced)[case.graph.outputs()[output]].0
     };
     (0..extents.iter().product()).map(element).collect()
 }
@@ -48,7 +48,12 @@ fn reads_rounded(primitive: Primitive) -> bool {
 }
 
 /// What each step of `graph` may be, and its type. A half is not yet rounded.
-pub(crate) fn steps(graph: &Fused, inputs: &[Estimate], is_forced: bool) -> Vec<(Estimate, DType)> {
+pub(crate) fn steps(
+    graph: &Fused,
+    inputs: &[Estimate],
+    forced: Option<Engine>,
+) -> Vec<(Estimate, DType)> {
+    let is_forced = forced == Some(Engine::Cutensor);
     let mut results: Vec<(Estimate, DType)> = Vec::with_capacity(graph.len());
     for (primitive, operands) in graph.steps() {
         let unrounded = |position: usize| match operands[position] {

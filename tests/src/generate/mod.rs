@@ -18,6 +18,15 @@ pub use types::{FLOATING, Types};
 use crate::reference::arithmetic_type;
 use crate::{Case, Formula, Operand, Passing};
 
+/// Which features a generator may give its cases.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Features {
+    /// Only those that cuTENSOR's own call has.
+    Cutensor,
+    /// All of ours.
+    All,
+}
+
 pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }

@@ -226,7 +226,7 @@ fn map(program: &Fused, operands: &[Dense]) -> Vec<Dense> {
     let steps_at = |index: &[usize]| {
         let inputs: Vec<_> =
             operands.iter().map(|operand| operand.at(index)).collect::<Option<_>>()?;
-        Some(fused::reference::steps(program, &inputs, false))
+        Some(fused::reference::steps(program, &inputs, None))
     };
     let output = |&step: &usize| {
         let dtype = program.step_types()[step];

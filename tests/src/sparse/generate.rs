@@ -7,6 +7,7 @@ use num_complex::Complex64;
 
 use super::{Sparse, SparseCase};
 use crate::Value;
+use crate::generate::Features;
 
 const PLAIN_EQUATIONS: [&str; 5] =
     ["ij,jk->ik", "aib,bja->ji", "zij,kzj->kiz", "i,jk->jik", "ij,j->i"];
@@ -32,17 +33,18 @@ struct Generator {
 }
 
 impl SparseCase {
-    /// A seeded product of two tensors. A `plain` one has only the features of cuTENSOR's own.
-    pub fn random(seed: u64, plain: bool) -> Self {
+    /// A seeded product of two tensors.
+    pub fn random(seed: u64, features: Features) -> Self {
+        let plain = features == Features::Cutensor;
         let equations = [&PLAIN_EQUATIONS[..], if plain { &[] } else { &OTHER_PAIRS }].concat();
         let dtypes = [F32, F64, ComplexF32, ComplexF64, F16, BF16, I32, I8, I64, Bool];
         let dtype = dtypes[seed as usize % if plain { 4 } else { dtypes.len() }];
-        Generator::new(seed, plain, 3).case(&equations, dtype)
+        Generator::new(seed, features, 3).case(&equations, dtype)
     }
 
     /// A seeded sum of products of one factor, or of several, with coefficients and dense tensors.
     pub fn algebra(seed: u64, dtype: DType) -> Self {
-        let mut generator = Generator::new(seed, false, 2);
+        let mut generator = Generator::new(seed, Features::All, 2);
         let case =
             generator.case(&[&OTHER_COUNTS[..], &OTHER_PAIRS, &PLAIN_EQUATIONS].concat(), dtype);
         generator.embellished(case)
@@ -50,7 +52,7 @@ impl SparseCase {
 
     /// A seeded operation whose blocks span several vectors and tiles.
     pub fn tiled(seed: u64, dtype: DType) -> Self {
-        let mut generator = Generator::new(seed, false, 3);
+        let mut generator = Generator::new(seed, Features::All, 3);
         let equations = [
             "ij,jk->ik",
             "ij,kj->ik",
@@ -74,13 +76,13 @@ impl SparseCase {
 }
 
 impl Generator {
-    fn new(seed: u64, is_plain: bool, longest: usize) -> Self {
+    fn new(seed: u64, features: Features, longest: usize) -> Self {
         let mut rng = Rng::with_seed(seed).fork();
         let section = |rng: &mut Rng| if rng.u8(..8) == 0 { 0 } else { rng.usize(1..=longest) };
         let sections = (b'a'..=b'z')
             .map(|_| (0..rng.usize(1..4)).map(|_| section(&mut rng)).collect())
             .collect();
-        Self { rng, sections, is_plain }
+        Self { rng, sections, is_plain: features == Features::Cutensor }
     }
 
     fn tensor(&mut self, labels: &str, dtype: DType) -> Sparse {

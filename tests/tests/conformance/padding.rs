@@ -5,7 +5,7 @@ use cutensor::{
     ComputeType, DType, Engine, ErrorKind, OperandDescriptor, OperationDescriptor, Plan,
     PlanOptions, Result, TensorDescriptor, UnaryOp,
 };
-use cutensor_tests::generate::Data;
+use cutensor_tests::generate::{Data, Features};
 use cutensor_tests::{Array, Buffer, Case, Formula, Value, compare, reference};
 use fastrand::Rng;
 
@@ -22,8 +22,9 @@ struct Padded {
 }
 
 impl Padded {
-    /// A `plain` one is what cuTENSOR takes: packed, not empty, and with α = 1.
-    fn random(random: &mut Rng, [from, to]: [DType; 2], plain: bool) -> Self {
+    /// What cuTENSOR takes is packed, not empty, and with α = 1.
+    fn random(random: &mut Rng, [from, to]: [DType; 2], features: Features) -> Self {
+        let plain = features == Features::Cutensor;
         let rank = random.usize(1..=3);
         let extents: Vec<_> = (0..rank).map(|_| random.usize(usize::from(plain)..6)).collect();
         let (labels, mut permuted) = (&"ijk"[..rank], b"ijk"[..rank].to_vec());
@@ -90,7 +91,8 @@ fn seeded_borders_surround_the_permutation(target: &Target) {
     let mut random = Rng::with_seed(3);
     let types = [[F32, F32], [F32, F16], [I8, I8], [Bool, Bool], [F64, ComplexF32]];
     for case in 0..if target.device.is_cuda() { 20 } else { 300 } {
-        Padded::random(&mut random, types[case % types.len()], case % 3 == 0).check(target);
+        let features = if case % 3 == 0 { Features::Cutensor } else { Features::All };
+        Padded::random(&mut random, types[case % types.len()], features).check(target);
     }
 }
 
@@ -100,7 +102,11 @@ fn on_cutensor() {
         [[F16, F16], [BF16, BF16], [F32, F16], [F32, F64], [ComplexF32, ComplexF32]].repeat(8)
     {
         assert_eq!(
-            Padded::random(&mut random, types, true).check(&target).explain().steps().len(),
+            Padded::random(&mut random, types, Features::Cutensor)
+                .check(&target)
+                .explain()
+                .steps()
+                .len(),
             1
         );
     }

@@ -7,6 +7,7 @@ use cutensor::{
     UnaryOp,
 };
 use cutensor_simulator::Options;
+use cutensor_tests::generate::Features;
 use cutensor_tests::sparse::{Sparse, SparseCase};
 use cutensor_tests::{Array, Value};
 use fastrand::Rng;
@@ -28,7 +29,7 @@ const EXECUTE: &str = "cutensorBlockSparseContract";
 
 fn random_patterns(target: &Target) {
     for seed in 0..if target.device.is_cuda() { 16 } else { 400 } {
-        SparseCase::random(seed, false).check(&target.device, &target.options);
+        SparseCase::random(seed, Features::All).check(&target.device, &target.options);
     }
 }
 
@@ -220,7 +221,7 @@ fn beta_zero_ignores_nan(target: &Target) {
 fn a_workspace_cap_is_kept() {
     let options = PlanOptions::new().with_workspace_cap(8192).with_min_slices(4);
     for seed in 400..450 {
-        let plan = SparseCase::random(seed, false).check(&Device::cpu_serial(), &options);
+        let plan = SparseCase::random(seed, Features::All).check(&Device::cpu_serial(), &options);
         assert!(plan.workspace_bytes() <= 8192);
     }
 }
@@ -229,9 +230,13 @@ fn a_workspace_cap_is_kept() {
 fn plain_patterns_are_one_call_to_cutensor() {
     cutensor_simulator::run(|simulator| {
         let device = Device::cuda(0).unwrap();
-        let cases = (0..120).map(|seed| SparseCase::random(seed, true)).filter(|case| {
-            case.inputs.iter().chain([&case.output]).all(|tensor| tensor.buffer.buffer_len() > 1)
-        });
+        let cases =
+            (0..120).map(|seed| SparseCase::random(seed, Features::Cutensor)).filter(|case| {
+                case.inputs
+                    .iter()
+                    .chain([&case.output])
+                    .all(|tensor| tensor.buffer.buffer_len() > 1)
+            });
         let mut checked = 0;
         for case in cases {
             case.check(&device, &PlanOptions::new());

@@ -3,6 +3,7 @@
 use cutensor::DType::{F16, F32};
 use cutensor::{Engine, PlanOptions};
 use cutensor_simulator::MatmulRefusal;
+use cutensor_tests::generate::Features;
 use cutensor_tests::sparse::SparseCase;
 use cutensor_tests::{Case, Loaded, check};
 
@@ -85,7 +86,7 @@ mod nvrtc {
             let device = gpu();
             simulator.refuse_executions(true);
             for seed in 0..8 {
-                SparseCase::random(seed, true).check(&device, &PlanOptions::new());
+                SparseCase::random(seed, Features::Cutensor).check(&device, &PlanOptions::new());
             }
             assert!(simulator.calls("cutensorBlockSparseContract") > 0);
         });

@@ -3,6 +3,7 @@
 use cutensor::cudarc_0_19::{self, cudarc::driver::CudaContext};
 use cutensor::{Device, Engine, Input, PlanOptions, Scalar};
 use cutensor_simulator::{Counters, Simulator, run};
+use cutensor_tests::generate::Features;
 use cutensor_tests::sparse::SparseCase;
 use cutensor_tests::{Buffer, Case, Loaded};
 
@@ -88,7 +89,8 @@ fn when_block_sparse() {
     let stores_enough = |case: &SparseCase| {
         case.inputs.iter().chain([&case.output]).all(|tensor| tensor.buffer.buffer_len() > 8)
     };
-    let case = (0..).map(|seed| SparseCase::random(seed, true)).find(stores_enough).unwrap();
+    let case =
+        (0..).map(|seed| SparseCase::random(seed, Features::Cutensor)).find(stores_enough).unwrap();
     run(|sim| {
         for device in [Device::cpu_serial(), Device::cuda(0).unwrap()] {
             let plan = device.plan(&case.descriptor()).unwrap();

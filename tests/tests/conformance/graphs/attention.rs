@@ -22,7 +22,14 @@ const CAP: usize = 7500;
 /// From a score, its key's position and its query's.
 type Mask = for<'a> fn([Expr<'a>; 3]) -> Expr<'a>;
 
-fn attention(mask: Mask, normalises: bool) -> Scenario {
+/// What comes between the mask and the product with the values.
+#[derive(Clone, Copy, PartialEq)]
+enum Weighting {
+    Softmax,
+    Raw,
+}
+
+fn attention(mask: Mask, weighting: Weighting) -> Scenario {
     let mut scenario = Scenario::default();
     for name in ["q", "k", "v"] {
         scenario.seeded_input(name, F32, &[HEADS, TOKENS, 3]);
@@ -32,7 +39,7 @@ fn attention(mask: Mask, normalises: bool) -> Scenario {
     graph.view("queries", "keys", View::Reshape(vec![TOKENS, 1])).unwrap();
     graph.einsum("scores", "htd,hsd->hts", &["q", "k"]).unwrap();
     let mut shares = graph.map("masked", ["scores", "keys", "queries"], mask).unwrap();
-    if normalises {
+    if weighting == Weighting::Softmax {
         shares = graph.softmax("shares", &shares).unwrap();
     }
     graph.einsum("y", "hts,hsd->thd", &[&shares, "v"]).unwrap();
@@ -53,23 +60,29 @@ fn share_of_work(compiled: &CompiledGraph) -> f64 {
 
 fn masked_blocks_stop_short(target: &Target) {
     const HIDDEN: f32 = f32::NEG_INFINITY;
-    let masks: [(Mask, bool); 5] = [
-        (|[score, key, query]| key.less_equal(query).select(score, HIDDEN), true),
-        (|[score, key, query]| (query + 2).less(key).select(HIDDEN, score) * 0.5, true),
+    let masks: [(Mask, Weighting); 5] = [
+        (|[score, key, query]| key.less_equal(query).select(score, HIDDEN), Weighting::Softmax),
+        (
+            |[score, key, query]| (query + 2).less(key).select(HIDDEN, score) * 0.5,
+            Weighting::Softmax,
+        ),
         // The first row sees nothing, and is NaN.
-        (|[score, key, query]| score + (query - key).greater(0).select(0, HIDDEN).cast(F32), true),
+        (
+            |[score, key, query]| score + (query - key).greater(0).select(0, HIDDEN).cast(F32),
+            Weighting::Softmax,
+        ),
         (
             |[score, key, query]| {
                 (key.greater(query - 9) & !key.greater(query)).select(score, HIDDEN)
             },
-            true,
+            Weighting::Softmax,
         ),
-        (|[score, key, query]| score * key.less_equal(query).cast(F32), false),
+        (|[score, key, query]| score * key.less_equal(query).cast(F32), Weighting::Raw),
     ];
-    for (number, (mask, normalises)) in
+    for (number, (mask, weighting)) in
         masks.into_iter().enumerate().take(if target.device.is_cuda() { 2 } else { 5 })
     {
-        let scenario = attention(mask, normalises);
+        let scenario = attention(mask, weighting);
         let share = share_of_work(&scenario.check(&target.device, &capped(target)));
         assert!((0.45..0.7).contains(&share), "mask {number}: {share}");
         assert!(
@@ -82,27 +95,30 @@ fn masked_blocks_stop_short(target: &Target) {
 }
 
 fn other_masks_hide_nothing(target: &Target) {
-    let masks: [(Mask, bool); 4] = [
-        (|[score, key, query]| key.greater_equal(query).select(score, f32::NEG_INFINITY), true),
+    let masks: [(Mask, Weighting); 4] = [
+        (
+            |[score, key, query]| key.greater_equal(query).select(score, f32::NEG_INFINITY),
+            Weighting::Softmax,
+        ),
         // These scores of 0 each get a share.
-        (|[score, key, query]| key.less_equal(query).select(score, 0), true),
+        (|[score, key, query]| key.less_equal(query).select(score, 0), Weighting::Softmax),
         (
             |[score, key, query]| {
                 (key.less_equal(query) | key.equal(40)).select(score, f32::NEG_INFINITY)
             },
-            true,
+            Weighting::Softmax,
         ),
-        (|[score, key, query]| key.less_equal(query).select(score, 0) + 1, false),
+        (|[score, key, query]| key.less_equal(query).select(score, 0) + 1, Weighting::Raw),
     ];
-    for (mask, normalises) in masks.into_iter().take(if target.device.is_cuda() { 2 } else { 4 }) {
+    for (mask, weighting) in masks.into_iter().take(if target.device.is_cuda() { 2 } else { 4 }) {
         assert_eq!(
-            share_of_work(&attention(mask, normalises).check(&target.device, &capped(target))),
+            share_of_work(&attention(mask, weighting).check(&target.device, &capped(target))),
             1.0
         );
     }
 
     // A sum over the scores before their mask needs them all.
-    let mut scenario = attention(|[score, ..]| score * 2, false);
+    let mut scenario = attention(|[score, ..]| score * 2, Weighting::Raw);
     let graph = &mut scenario.graph;
     graph.einsum("raw", "htd,hsd->hts", &["q", "k"]).unwrap();
     graph
