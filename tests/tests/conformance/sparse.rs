@@ -259,7 +259,7 @@ fn check_fallback(case: &SparseCase, options: &PlanOptions, reason: &str) {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn what_cutensor_lacks_costs_one_copy() {
+fn what_cutensor_lacks_costs_one_nvrtc_copy() {
     cutensor_simulator::run(|simulator| {
         let mut cases = [(); 4].map(|()| product(ComplexF64));
         cases[0].inputs[0].unary = UnaryOp::Conjugate;
@@ -279,7 +279,7 @@ fn what_cutensor_lacks_costs_one_copy() {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn an_old_release_runs_one_kernel_whatever_the_blocks() {
+fn an_old_release_runs_one_nvrtc_kernel_whatever_the_blocks() {
     Options::new().cutensor_version(20_002).run(|_| {
         let mut other = product(F64);
         other.inputs[0] = matrix("ij", &[[1, 0], [1, 1]], F64);
@@ -320,7 +320,7 @@ fn release_2_3_is_not_asked_for_reproducibility() {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn a_cap_below_the_librarys_need_runs_the_kernel() {
+fn a_cap_below_the_librarys_need_runs_the_nvrtc_kernel() {
     cutensor_simulator::run(|_| {
         check_fallback(
             &product(F64),
