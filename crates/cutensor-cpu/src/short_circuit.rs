@@ -1,7 +1,7 @@
 //! Long sums of truth values, which are settled by their first true term.
 //!
 //! Ever longer beginnings of the sums are tried first. If one leaves the whole output true, the rest
-//! is never read. Otherwise they have added at most a fifth to the work.
+//! is never read. Otherwise they have added at most three tenths to the work.
 
 use cutensor_core::launch::Launch;
 use cutensor_core::operation::Form;
@@ -16,7 +16,7 @@ const FIRST_TERMS: usize = 64;
 /// Each try has this many times more than the one before.
 const GROWTH: usize = 16;
 /// The whole sum has at least this many times more than the last.
-const LEAST_SAVING: usize = 6;
+const LEAST_SAVING: usize = 4;
 
 #[derive(Debug)]
 pub(crate) struct ShortCircuit {

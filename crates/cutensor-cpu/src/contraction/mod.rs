@@ -23,6 +23,8 @@ use cutensor_core::launch::Launch;
 use cutensor_core::work::Work;
 use cutensor_core::{Error, ErrorKind, Result};
 
+use crate::caches::Caches;
+use crate::simd::Narrow;
 use crate::variation::count_threads;
 use crate::{Isa, Threads};
 use axes::{Group, LEFT, OUTPUT, RIGHT};
@@ -47,6 +49,9 @@ const TINY_MATRIX_VECTOR_BYTES: usize = 4096;
 
 /// A sum of fewer terms than this takes a micro-kernel less time than writing its tile.
 const SHORT_SUM: usize = 7;
+
+/// Loops fill their tiles from a side of this length, however short the others are.
+const LONG_SIDE: usize = 256;
 
 /// Widening narrow integers is not repaid by a matrix of the batch whose output, or whose smaller
 /// factor, has no more elements than this.
@@ -77,8 +82,13 @@ impl Contraction {
     ) -> Option<Self> {
         let problem = Problem::new(work, isa).filter(|problem| !is_plain_reduction(problem))?;
         let budget = Budget::new(problem.kernels);
-        Self::within(problem, budget, threads, cap.unwrap_or(usize::MAX))
-            .filter(|plan| !matches!(&plan.0, Path::Blocked(it) if loops_beat_blocks(it)))
+        Self::within(problem, budget, threads, cap.unwrap_or(usize::MAX)).filter(|plan| match &plan
+            .0
+        {
+            Path::Tiny(_) => true,
+            Path::Small(small) => !loops_beat_small(small),
+            Path::Blocked(blocked) => !loops_beat_blocks(blocked),
+        })
     }
 
     /// Plans a contraction with departures from the defaults.
@@ -220,6 +230,16 @@ fn is_plain_reduction(problem: &Problem) -> bool {
         || problem.uses() < 8.0 && runs_along_batch(&[LEFT, RIGHT, OUTPUT])
 }
 
+/// Whether loops are faster than the small path, which calls a kernel for each few rows or gathers them.
+fn loops_beat_small(plan: &Small) -> bool {
+    let problem = &plan.problem;
+    let [rows, columns, depth] = problem.dimensions();
+    let has_low_tiles = problem.kernels.vectors() == 1;
+    columns == 1
+        && (has_low_tiles && depth < SHORT_SUM && rows >= LONG_SIDE
+            || plan.gathers_left() && problem.batch.len() >= LONG_SIDE)
+}
+
 /// Whether loops are faster than the blocked path, where no other path takes the problem.
 fn loops_beat_blocks(plan: &Blocked) -> bool {
     let problem = &plan.problem;
@@ -232,8 +252,19 @@ fn loops_beat_blocks(plan: &Blocked) -> bool {
     // Kernels would widen each element for few uses, and loops keep it narrow.
     let is_widened =
         !problem.arithmetic.real().is_float() && problem.arithmetic.size() < problem.kernels.size;
-    // A matrix that is used once is read faster by loops than it is packed.
+    let left_bytes = (rows * depth).saturating_mul(problem.batch.len() * problem.sizes[LEFT]);
+    let caches = Caches::current();
+    // A matrix that is hardly reused is read faster by loops than it is packed, unless it is cached and
+    // each element fills the narrowest vector.
+    let is_copied = plan.copies_left()
+        && (problem.kernels.size < size_of::<Narrow>() || left_bytes > 2 * caches.second);
+    // From memory, loops read fewer and longer runs at a time.
+    let is_streamed = plan.reads_left_across_depths()
+        && rows >= LONG_SIDE
+        && !problem.dtype.is_complex()
+        && left_bytes > caches.last / 2;
     is_tiny
-        || is_matrix_vector && (is_widened || depth < SHORT_SUM || plan.copies_left())
+        || is_matrix_vector && (is_widened || depth < SHORT_SUM || is_copied || is_streamed)
+        || is_copied && rows.min(columns) * depth < SHORT_SUM && rows.max(columns) >= LONG_SIDE
         || is_widened && rows.min(columns) * depth.min(rows.max(columns)) <= FEW_ELEMENTS
 }

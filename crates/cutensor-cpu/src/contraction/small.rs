@@ -155,6 +155,11 @@ impl Small {
         }
     }
 
+    /// Whether the left factor is gathered element by element.
+    pub fn gathers_left(&self) -> bool {
+        !self.gathered.is_empty()
+    }
+
     pub fn workspace_bytes(&self) -> usize {
         self.workers * self.worker_bytes
     }

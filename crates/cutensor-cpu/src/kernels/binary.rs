@@ -1,16 +1,24 @@
 //! Kernels for the operators of two and three operands.
 
+use std::cell::Cell;
+use std::mem::MaybeUninit;
+
 use cutensor_core::{BinaryOp, DType};
 use num_complex::Complex;
 
 use super::division::division;
 use super::unary::{narrow, widen};
-use super::{Block, Kernel, any_lane, map_elements, map_mostly};
+use super::{Block, Kernel, LANES, Slot, any_lane, for_each_group, map_elements, map_mostly};
 use crate::Isa;
 use crate::math::vector::division::Part;
-use crate::math::vector::{self, Real, greatest, has_multiply_add, inverse, least, power};
+use crate::math::vector::{
+    self, Real, greatest, has_multiply_add, inverse, least, or_if_nan, power,
+};
 use crate::math::{complex, scalar};
-use crate::simd::from_lanes;
+use crate::simd::{from_lanes, keep_rolled};
+
+/// The logarithms of so many bases wait on the stack.
+const POWERS_AT_ONCE: usize = 512;
 
 /// The kernel for `operator` on `dtype`. `Greater` and `GreaterEqual` have none: swap the operands.
 pub fn binary(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
@@ -118,20 +126,8 @@ fn float(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
         Div => vectors!(|x, y| x / y),
         Min => vectors!(|x, y| least(x, y)),
         Max => vectors!(|x, y| greatest(x, y)),
-        Fmin => vectors!(|x, y| if x.is_nan() {
-            y
-        } else if y.is_nan() {
-            x
-        } else {
-            least(x, y)
-        }),
-        Fmax => vectors!(|x, y| if x.is_nan() {
-            y
-        } else if y.is_nan() {
-            x
-        } else {
-            greatest(x, y)
-        }),
+        Fmin => vectors!(|x, y| least(or_if_nan(x, y), or_if_nan(y, x))),
+        Fmax => vectors!(|x, y| greatest(or_if_nan(x, y), or_if_nan(y, x))),
         Equal | NotEqual => with_type!(dtype, T in floats, {
             shared!(isa, negation @ [0 1] = u8::from(operator == NotEqual), |block| {
                 lanes!(block, |x: T, y: T| u8::from(x == y) ^ negation as u8)
@@ -161,18 +157,63 @@ unsafe fn powers<T: Real, const BYTES: usize>(block: &Block, slow: fn(T, T) -> T
         if const { !has_multiply_add(BYTES) } {
             return map_elements(block, slow);
         }
+        for line in 0..block.lines {
+            for start in (0..block.width).step_by(POWERS_AT_ONCE) {
+                // The last part has at least one group, for which it may overlap the one before.
+                let at = start.min(block.width.saturating_sub(LANES));
+                let from = |slot: Slot| Slot { start: slot.at::<T>(line, at).cast(), ..slot };
+                let ([x, y, _], width) = (block.sources, POWERS_AT_ONCE.min(block.width - at));
+                let (target, sources) = (from(block.target), [from(x), from(y), from(y)]);
+                some_powers::<T, BYTES>(&Block { target, sources, width, lines: 1 }, slow);
+                keep_rolled();
+            }
+        }
+    }
+}
+
+/// Takes all the logarithms and then all the exponentials. In one loop the chain of dependent instructions
+/// is so long that the processor cannot overlap enough groups.
+///
+/// # Safety
+///
+/// As for a [`Kernel`], with one line of at most [`POWERS_AT_ONCE`].
+#[inline(always)]
+unsafe fn some_powers<T: Real, const BYTES: usize>(block: &Block, slow: fn(T, T) -> T) {
+    #[repr(align(64))]
+    struct Logs<T>(MaybeUninit<[[[T; LANES]; 2]; POWERS_AT_ONCE / LANES]>);
+    let mut logs = Logs::<T>(MaybeUninit::uninit());
+    let first = logs.0.as_mut_ptr().cast::<[[T; LANES]; 2]>();
+    let next = Cell::new(first);
+    let take = || next.replace(next.get().wrapping_add(1));
+    // SAFETY: as the caller promises. Both loops visit the same groups, for which there is room.
+    unsafe {
+        for_each_group(
+            block.width,
+            LANES,
+            #[inline(always)]
+            |at| {
+                let x = block.sources[0].read::<T, LANES>(0, at);
+                let (mut high, mut low) = (x, x);
+                for lane in 0..LANES {
+                    (high[lane], low[lane]) = power::long_log::<T, BYTES>(x[lane].magnitude());
+                }
+                take().write([high, low]);
+            },
+        );
+        next.set(first);
         map_mostly(
             block,
             #[inline(always)]
             |x, y| {
+                let [high, low] = take().read();
                 let sizes = from_lanes(
                     #[inline(always)]
-                    |lane| power::magnitude_power::<T, BYTES>(x[lane], y[lane]),
+                    |lane| power::magnitude_power::<T, BYTES>((high[lane], low[lane]), y[lane]),
                 );
                 // Signs and zeros are a fifth of the work, and most groups have none.
                 if !any_lane(
                     #[inline(always)]
-                    |lane| !x[lane].is_positive_normal(),
+                    |lane| !T::is_positive_normal(x[lane]),
                 ) {
                     return sizes;
                 }

@@ -1,7 +1,7 @@
 //! Kernels that move elements unchanged. None touches a byte outside its block.
 
 use super::transpose::{Transpose, transposer};
-use super::{Block, Kernel, LANES, for_each_group};
+use super::{Block, Kernel, LANES, Slot, for_each_group};
 use crate::Isa;
 use crate::simd::{CACHE_LINE, from_lanes, keep_rolled, prefetch};
 
@@ -27,6 +27,7 @@ pub fn movers(isa: Isa, size: usize) -> Option<Movers> {
 }
 
 /// Copies `count` elements of `size` bytes, which lie `steps` bytes apart in the source and the target.
+/// Unless `ahead` is zero, the source is prefetched that many bytes further on.
 ///
 /// # Safety
 ///
@@ -36,29 +37,61 @@ pub unsafe fn copy_strided(
     (from, to): (*mut u8, *mut u8),
     steps: (isize, isize),
     count: usize,
+    ahead: isize,
 ) {
     #[inline(never)]
-    unsafe fn copy<T>(from: *mut u8, to: *mut u8, steps: (isize, isize), count: usize) {
-        let each = |(from_step, to_step): (isize, isize)| {
-            for index in 0..count as isize {
-                let (from, to) =
-                    (from.wrapping_offset(index * from_step), to.wrapping_offset(index * to_step));
-                // SAFETY: as the caller promises.
-                unsafe { to.cast::<T>().write_unaligned(from.cast::<T>().read_unaligned()) };
+    unsafe fn copy<T: Copy>(
+        from: *mut u8,
+        to: *mut u8,
+        steps: (isize, isize),
+        count: usize,
+        ahead: isize,
+    ) {
+        /// With fewer at a time the loop's own instructions take longer than the moves, and with more
+        /// their addresses outnumber the registers.
+        const GROUP: usize = 4;
+        let at = |start: *mut u8, step: isize, index: usize| {
+            start.wrapping_offset(index as isize * step).cast::<T>()
+        };
+        // SAFETY: as the caller promises.
+        let each = |(from_step, to_step): (isize, isize), first: usize| unsafe {
+            for index in first..count {
+                at(to, to_step, index).write_unaligned(at(from, from_step, index).read_unaligned());
             }
         };
         // With constant steps the compiler reverses whole vectors.
         let unit = size_of::<T>() as isize;
-        if steps == (-unit, unit) { each((-unit, unit)) } else { each(steps) }
+        if steps == (-unit, unit) {
+            return each((-unit, unit), 0);
+        }
+        let groups = if steps.1 == unit { count / GROUP } else { 0 };
+        let (mut source, is_sparse) = (from, 2 * steps.0.unsigned_abs() > CACHE_LINE);
+        for group in 0..groups {
+            let request = |lane| prefetch(at(source.wrapping_offset(ahead), steps.0, lane).cast());
+            if ahead != 0 {
+                [0, 2].into_iter().for_each(request);
+                if is_sparse {
+                    [1, 3].into_iter().for_each(request);
+                }
+            }
+            // SAFETY: as the caller promises.
+            unsafe {
+                let values = from_lanes(|lane| at(source, steps.0, lane).read_unaligned());
+                to.cast::<[T; GROUP]>().add(group).write_unaligned(values);
+            }
+            source = at(source, steps.0, GROUP).cast();
+            keep_rolled();
+        }
+        each(steps, groups * GROUP);
     }
     // SAFETY: as the caller promises, and each type has the size of the elements.
     unsafe {
         match size {
-            1 => copy::<u8>(from, to, steps, count),
-            2 => copy::<u16>(from, to, steps, count),
-            4 => copy::<u32>(from, to, steps, count),
-            8 => copy::<u64>(from, to, steps, count),
-            _ => copy::<u128>(from, to, steps, count),
+            1 => copy::<u8>(from, to, steps, count, ahead),
+            2 => copy::<u16>(from, to, steps, count, ahead),
+            4 => copy::<u32>(from, to, steps, count, ahead),
+            8 => copy::<u64>(from, to, steps, count, ahead),
+            _ => copy::<u128>(from, to, steps, count, ahead),
         }
     }
 }
@@ -133,11 +166,14 @@ unsafe fn interleave<T: Copy, const COUNT: usize>(block: &Block) {
 #[inline(always)]
 unsafe fn copy_in_groups<const N: usize>(block: &Block) {
     let Block { target, sources: [source, ..], width, lines } = *block;
+    let requesting = block.prefetch_bound();
     for line in 0..lines {
         let (from, to) = (source.line(line), target.line(line));
         // SAFETY: the group is within the line.
         let group = |at| unsafe {
-            prefetch(from.add(at).wrapping_offset(source.ahead));
+            if at < requesting {
+                prefetch(from.add(at).wrapping_offset(source.ahead));
+            }
             to.add(at).cast::<[u8; N]>().write(from.add(at).cast::<[u8; N]>().read());
         };
         if N == CACHE_LINE {
@@ -186,7 +222,8 @@ unsafe fn stream<const BYTES: usize>(block: &Block) {
             }
         }
     };
-    (0..LINES_AHEAD).for_each(request_ends);
+    (0..LINES_AHEAD.min(lines)).for_each(request_ends);
+    let requesting = block.prefetch_bound();
     // SAFETY: the head, the whole cache lines and the tail make up each line.
     unsafe {
         for line in 0..lines {
@@ -198,7 +235,9 @@ unsafe fn stream<const BYTES: usize>(block: &Block) {
                 to.copy_from_nonoverlapping(from, head);
             }
             for at in (head..end).step_by(CACHE_LINE) {
-                prefetch(from.add(at).wrapping_offset(source.ahead));
+                if at < requesting {
+                    prefetch(from.add(at).wrapping_offset(source.ahead));
+                }
                 stream_line::<BYTES>(from.add(at), to.add(at));
                 keep_rolled();
             }
@@ -234,6 +273,23 @@ unsafe fn stream_line<const BYTES: usize>(from: *const u8, to: *mut u8) {
     }
 }
 
+/// Writes lines of whole cache lines past the caches, each to `target` plus one of `lines`, and each of
+/// its cache lines to that plus one of `parts`. [`finish_streaming`] must come before they are used.
+///
+/// # Safety
+///
+/// Both sides are valid and apart, and the target's cache lines are aligned.
+#[inline(never)]
+pub unsafe fn stream_scattered(source: Slot, target: *mut u8, lines: &[isize], parts: &[isize]) {
+    for (line, &start) in lines.iter().enumerate() {
+        for (index, &part) in parts.iter().enumerate() {
+            let to = target.wrapping_offset(start + part);
+            // SAFETY: as the caller promises, and every processor has the narrowest vectors.
+            unsafe { stream_line::<16>(source.line(line).add(index * CACHE_LINE), to) };
+        }
+    }
+}
+
 /// Orders this thread's streaming stores before whatever follows.
 pub fn finish_streaming() {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
@@ -253,6 +309,9 @@ unsafe fn fill<T: Copy>(block: &Block) {
         match block.width * size_of::<T>() >= CACHE_LINE {
             true if const { size_of::<T>() == 1 } => fill_in_groups::<T, 64>(block),
             true if const { size_of::<T>() == 2 } => fill_in_groups::<T, 32>(block),
+            // The compiler would build a vector of these on the stack, and stall on loading it.
+            _ if const { size_of::<T>() == 16 } => fill_in_groups::<T, 1>(block),
+            _ if const { size_of::<T>() == 8 } => fill_in_groups::<T, 8>(block),
             _ => fill_in_groups::<T, LANES>(block),
         }
     }

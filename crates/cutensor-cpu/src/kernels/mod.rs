@@ -248,6 +248,14 @@ impl Block {
     pub fn of(target: Slot, source: Slot, width: usize, lines: usize) -> Self {
         Self { target, sources: [source; 3], width, lines }
     }
+
+    /// The positions below this prefetch. Prefetching what is about to be loaded anyway slows reads
+    /// from L3. A flag instead of a bound would make the compiler copy every loop.
+    #[inline(always)]
+    fn prefetch_bound(&self) -> usize {
+        let [x, y, z] = &self.sources;
+        if x.ahead | y.ahead | z.ahead == 0 { 0 } else { self.width * self.lines }
+    }
 }
 
 /// A function of a block.
@@ -345,8 +353,7 @@ unsafe fn map_groups<X, Y, Z, R, const N: usize>(
     map: impl Fn([X; N], [Y; N], [Z; N]) -> [R; N],
 ) {
     let Block { target, sources: [x, y, z], width, lines } = *block;
-    // A bound rather than a flag, on which the compiler would make two copies of every loop.
-    let requesting = if x.ahead | y.ahead | z.ahead == 0 { 0 } else { width };
+    let requesting = block.prefetch_bound();
     for line in 0..lines {
         for_each_group(
             width,
@@ -409,20 +416,45 @@ fn any_lane(holds: impl Fn(usize) -> bool) -> bool {
 
 /// A result that says by NaN that it has yet to be computed.
 trait Provisional: Copy {
+    /// Any value that is not open.
+    fn settled() -> Self;
     fn is_open(self) -> bool;
+    /// Itself if it is open, and otherwise something that is open if `other` is.
+    fn or_open(self, other: Self) -> Self;
 }
 
 impl<T: Real> Provisional for T {
     #[inline(always)]
+    fn settled() -> Self {
+        T::of(0.0)
+    }
+
+    #[inline(always)]
     fn is_open(self) -> bool {
         self.partial_cmp(&self).is_none()
+    }
+
+    #[inline(always)]
+    fn or_open(self, other: Self) -> Self {
+        std::hint::select_unpredictable(self.is_open(), self, other)
     }
 }
 
 impl<T: Real> Provisional for Complex<T> {
     #[inline(always)]
+    fn settled() -> Self {
+        Self::new(T::settled(), T::settled())
+    }
+
+    #[inline(always)]
     fn is_open(self) -> bool {
         self.re.is_open()
+    }
+
+    #[inline(always)]
+    fn or_open(self, other: Self) -> Self {
+        // Only if both parts take the same steps do they stay side by side in vectors.
+        Self::new(self.re.or_open(other.re), self.im.or_open(other.im))
     }
 }
 
@@ -437,7 +469,8 @@ unsafe fn map_mostly<X: Copy, Y: Copy, R: Provisional>(
     fast: impl Fn([X; LANES], [Y; LANES]) -> [R; LANES],
     slow: &dyn Fn(X, Y) -> R,
 ) {
-    let any_is_open = Cell::new(false);
+    // Each lane keeps a NaN that it has met. Testing across lanes in the loop would lengthen its chains.
+    let flags = Cell::new([R::settled(); LANES]);
     // SAFETY: as the caller promises.
     unsafe {
         map_groups(
@@ -445,15 +478,15 @@ unsafe fn map_mostly<X: Copy, Y: Copy, R: Provisional>(
             #[inline(always)]
             |x, y, _: [(); LANES]| {
                 let results = fast(x, y);
-                let is_open = any_lane(
+                let met = flags.get();
+                flags.set(from_lanes(
                     #[inline(always)]
-                    |lane| results[lane].is_open(),
-                );
-                any_is_open.set(any_is_open.get() | is_open);
+                    |lane| results[lane].or_open(met[lane]),
+                ));
                 results
             },
         );
-        if any_is_open.get() {
+        if std::hint::black_box(flags.get()).into_iter().any(Provisional::is_open) {
             redo(block, slow);
         }
     }

@@ -159,8 +159,10 @@ mod avx512 {
                             for _ in 0..CELLS_AT_ONCE.min(cells.count - first) {
                                 let [first, second] =
                                     [low.offset, high.offset].map(|it| from.wrapping_offset(it));
-                                prefetch(first.wrapping_offset(ahead));
-                                prefetch(second.wrapping_offset(ahead));
+                                if ahead != 0 {
+                                    prefetch(first.wrapping_offset(ahead));
+                                    prefetch(second.wrapping_offset(ahead));
+                                }
                                 let sources = [(first, low.mask), (second, high.mask)];
                                 permute::<LANE_BYTES>(sources, indices, to, window.mask);
                                 from = from.wrapping_offset(cells.steps.0);
@@ -202,7 +204,10 @@ mod avx512 {
                 }
                 _ => {
                     let low = _mm512_maskz_loadu_epi32(low_mask as u16, low.cast());
-                    let high = _mm512_maskz_loadu_epi32(high_mask as u16, high.cast());
+                    let high = match high_mask {
+                        0 => low,
+                        _ => _mm512_maskz_loadu_epi32(high_mask as u16, high.cast()),
+                    };
                     let lanes = _mm512_permutex2var_epi32(low, indices, high);
                     _mm512_mask_storeu_epi32(to.cast(), mask as u16, lanes);
                 }

@@ -85,10 +85,22 @@ fn float(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
         Exp => vectors!(|x| vector::exp::<T, BYTES>(x)),
         Exp2 => vectors!(|x| power::exp2::<T, BYTES>(x)),
         Expm1 => vectors!(|x| vector::expm1::<T, BYTES>(x)),
-        Log => vectors!(|x| vector::log::<T, BYTES>(x)),
+        #[expect(clippy::redundant_closure, reason = "only a closure is sure to be inlined")]
+        Log => with_type!(dtype, T in floats, kernel!(isa, |block| logarithms::<T, BYTES>(
+            block,
+            #[inline(always)]
+            |f, exponent| vector::log_of_parts::<T, BYTES>(f, exponent)
+        ))),
         Log1p => vectors!(|x| vector::log1p::<T, BYTES>(x)),
-        Log2 | Log10 => twins!(is_ten = Log10, |x| {
-            power::log_to::<T, BYTES>(if is_ten { Base::ten() } else { Base::two() }, x)
+        Log2 | Log10 => with_type!(dtype, T in floats, {
+            shared!(isa, variant @ [0 1] = u8::from(operator == Log10), |block| {
+                let base = if variant == 1 { Base::ten() } else { Base::two() };
+                logarithms::<T, BYTES>(
+                    block,
+                    #[inline(always)]
+                    |f, exponent| power::log_to::<T, BYTES>(base, f, exponent),
+                )
+            })
         }),
         Tanh => vectors!(|x| vector::tanh::<T, BYTES>(x)),
         Sigmoid => vectors!(|x| vector::sigmoid::<T, BYTES>(x)),
@@ -117,6 +129,36 @@ fn float(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
         ))),
         _ => return None,
     })
+}
+
+/// Maps each element through its [parts](vector::log_parts), for which AVX-512 has instructions.
+///
+/// # Safety
+///
+/// As for a [`Kernel`], compiled for vectors of `BYTES`.
+#[inline(always)]
+unsafe fn logarithms<T: Float, const BYTES: usize>(block: &Block, of_parts: impl Fn(T, T) -> T) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if const { BYTES == 64 } {
+            return super::map_groups(
+                block,
+                #[inline(always)]
+                |x: [T; super::LANES], _: [(); _], _: [(); _]| {
+                    let [fractions, exponents] = crate::simd::fractions_and_exponents(x);
+                    crate::simd::from_lanes(
+                        #[inline(always)]
+                        |lane| of_parts(fractions[lane] - T::of(1.0), exponents[lane]),
+                    )
+                },
+            );
+        }
+        lanes!(block, |x: T| {
+            let (f, exponent) = vector::log_parts(x);
+            of_parts(f, exponent)
+        })
+    }
 }
 
 #[inline(always)]

@@ -109,14 +109,17 @@ impl Analysis {
 
             let can_absorb = |&operand: &Value| {
                 let inner = simple_operator(instructions[operand]);
+                let dtype = program.dtype(operand);
+                let is_real = matches!(dtype, DType::F32 | DType::F64);
                 let has_kernel = match instruction {
                     Instruction::Reduce(ReductionOp::Sum, _) => {
-                        inner == Some(BinaryOp::Mul) && level == Level::Point
+                        inner == Some(BinaryOp::Mul)
+                            && level == Level::Point
+                            && (is_real || dtype.is_complex())
                     }
-                    _ => inner.is_some() && simple_operator(instruction).is_some(),
+                    _ => is_real && inner.is_some() && simple_operator(instruction).is_some(),
                 };
                 has_kernel
-                    && matches!(program.dtype(operand), DType::F32 | DType::F64)
                     && uses[operand] == 1
                     && analysis.levels[operand] == level
                     && analysis.absorbed[operand].is_none()

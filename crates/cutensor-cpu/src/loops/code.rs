@@ -5,6 +5,7 @@ use std::ops::Range;
 use cutensor_core::DType;
 use cutensor_core::nest::Rows;
 
+use super::replay::{Call, is_replayable};
 use super::tiling::Tiling;
 use super::transfer::Pattern;
 use super::walk::Axis;
@@ -128,6 +129,8 @@ pub struct Code {
     pub sections: Vec<Section>,
     /// A worker's memory: a slot for each operation, then the registers.
     pub bytes: usize,
+    /// Where in that memory the calls of a tile are recorded, if they can be [replayed](super::replay).
+    pub calls: Option<usize>,
     /// What the registers of points hold for each.
     pub bytes_per_point: usize,
     /// How many times the points of a row are visited.
@@ -176,7 +179,11 @@ impl Code {
         }
         let uniform_count = sections.first().map_or(ops.len(), |first| first.ops.start);
         let passes = sections.iter().filter(|section| section.level == Level::Point).count();
-        Self { ops, uniform_count, sections, bytes, bytes_per_point, passes }
+        let calls = is_replayable(&ops[uniform_count..], tiling).then_some(bytes);
+        if calls.is_some() {
+            bytes += ((ops.len() - uniform_count) * size_of::<Call>()).next_multiple_of(CACHE_LINE);
+        }
+        Self { ops, uniform_count, sections, bytes, calls, bytes_per_point, passes }
     }
 
     /// Whether `ops` fold their inputs as they are, with nothing computed in between.

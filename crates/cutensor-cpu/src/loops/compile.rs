@@ -246,7 +246,14 @@ impl Compiler<'_> {
 
         let result = match (instruction, absorbed) {
             (Instruction::Reduce(reduction, _), _) => {
-                let fold = self.fold(reduction, dtype, absorbed.is_some())?;
+                let mut is_product = absorbed.is_some();
+                if is_product && dtype.is_complex() && self.tiling.largest().is_flat() {
+                    // Short complex lines are multiplied faster as one long line.
+                    let multiply = binary(isa, BinaryOp::Mul, dtype)?;
+                    sources = vec![self.compute(multiply, &sources, Level::Point, dtype)];
+                    is_product = false;
+                }
+                let fold = self.fold(reduction, dtype, is_product)?;
                 self.push(Action::Fold(fold), &sources, level, dtype.size())
             }
             (_, Some(inner)) => {

@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
 
 use cutensor_core::launch::{Launch, Source};
+use cutensor_core::nest::Rows;
 
 use super::code::{Action, BitTest, Code, Fold, Level, Op, TIER_SIZE};
 use super::indexed;
 use super::tiling::{Orientation, RowBlock, Tile, Tiling};
 use super::transfer::{Contents, Direction, Pattern};
 use super::walk::Span;
-use crate::kernels::{Block, Kernel, LANES, Slot, least_width};
+use crate::kernels::{Block, LANES, Slot, least_width};
 
 /// Where memory is read in order, asking further ahead than this is slower.
 const SEQUENTIAL_AHEAD: isize = 4096;
@@ -40,8 +41,8 @@ fn walk_start(address: usize, pattern: &Pattern) -> *mut u8 {
 /// points of the nest, and registers that [`Code`] has sized for the largest tile.
 #[derive(Clone, Copy)]
 pub struct Machine<'a> {
-    job: &'a Job<'a>,
-    memory: *mut u8,
+    pub(super) job: &'a Job<'a>,
+    pub(super) memory: *mut u8,
     /// Where in their block the rows of the tile begin.
     first_row: usize,
     /// How far ahead memory that is read in order is requested.
@@ -59,11 +60,23 @@ impl<'a> Machine<'a> {
         Self { job, memory, first_row: 0, sequential_ahead: SEQUENTIAL_AHEAD }
     }
 
-    fn slot(self, op: usize) -> Slot {
+    /// The fields are read singly, as they were written. A wider read could not be forwarded from those
+    /// stores, and would wait for all the stores of the last kernel.
+    #[inline(always)]
+    pub(super) fn slot(self, op: usize) -> Slot {
         // SAFETY: the memory begins with a slot for each operation.
-        unsafe { self.memory.cast::<Slot>().add(op).read() }
+        unsafe {
+            let slot = self.memory.cast::<Slot>().add(op);
+            Slot {
+                start: (&raw const (*slot).start).read_volatile(),
+                pitch: (&raw const (*slot).pitch).read_volatile(),
+                mask: (&raw const (*slot).mask).read_volatile(),
+                ahead: (&raw const (*slot).ahead).read_volatile(),
+            }
+        }
     }
 
+    #[inline(always)]
     fn set_slot(self, op: usize, slot: Slot) {
         // SAFETY: the memory begins with a slot for each operation.
         unsafe { self.memory.cast::<Slot>().add(op).write(slot) }
@@ -77,7 +90,8 @@ impl<'a> Machine<'a> {
         Slot::lines(self.register(op), tile.pitch(op.size) as isize)
     }
 
-    fn output(self, output: usize, pattern: &Pattern) -> *mut u8 {
+    #[inline(always)]
+    pub(super) fn output(self, output: usize, pattern: &Pattern) -> *mut u8 {
         walk_start(self.job.launch.outputs[output], pattern)
     }
 
@@ -100,37 +114,58 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs `ops` on `tile`, while requesting the inputs of the `next`.
-    pub fn run(self, ops: Range<usize>, tile: Tile, next: Option<Tile>) {
+    pub fn run(self, ops: Range<usize>, tile: Tile, next: Option<&Tile>) {
         for (index, op) in ops.clone().zip(&self.job.code.ops[ops]) {
-            let slot = match &op.action {
-                Action::Constant(bits) => self.uniform(op, *bits),
-                Action::Scalar(scalar, dtype) => {
-                    self.uniform(op, self.job.launch.scalars[*scalar].to_bits(*dtype))
-                }
+            match &op.action {
                 Action::Load { skipped: Some(test), .. } if self.passes(op.sources[0], test) => {
-                    self.uniform(op, 0)
+                    self.set_uniform(index, op, 0);
                 }
                 Action::Load { pattern, recurs: true, .. }
-                    if self.has_loaded(op, pattern.contents(tile)) =>
-                {
-                    continue;
-                }
+                    if self.has_loaded(op, pattern.contents(tile)) => {}
                 Action::Load { input, dtype, pattern, is_exposed, .. } => {
-                    match self.job.launch.inputs[*input] {
-                        Source::Value(value) => self.uniform(op, value.to_bits(*dtype)),
-                        Source::Address(address) => {
-                            let may_stay = !(*is_exposed && self.job.is_in_place);
-                            let ahead = next.map_or(0, |next| self.ahead(pattern, tile, next));
-                            self.load(
-                                op,
-                                pattern,
-                                walk_start(address, pattern),
-                                tile,
-                                may_stay,
-                                ahead,
-                            )
+                    let base = match &self.job.launch.inputs[*input] {
+                        Source::Address(address) => walk_start(*address, pattern),
+                        Source::Value(value) => {
+                            self.set_uniform(index, op, value.to_bits(*dtype));
+                            continue;
                         }
+                    };
+                    let ahead = next.map_or(0, |next| self.ahead(pattern, tile, *next));
+                    let may_stay = !(*is_exposed && self.job.is_in_place);
+                    match pattern.in_place(base, tile) {
+                        Some(slot) if may_stay && op.level != Level::Uniform => {
+                            self.set_slot(index, Slot { ahead, ..slot });
+                        }
+                        _ => self.load(index, pattern, base, &tile, ahead),
                     }
+                }
+                Action::Compute { skipped: Some(test), .. } if self.passes(op.sources[1], test) => {
+                    self.set_slot(index, self.slot(op.sources[0]));
+                }
+                Action::Compute { kernel, store, .. } => {
+                    let block = self.block(op, *store, tile);
+                    self.set_slot(index, block.target);
+                    // SAFETY: see the type. A tile narrower than its `least_width` is in a register,
+                    // which has room for that many, and no operation shares a register with its sources.
+                    unsafe { kernel(&block) };
+                }
+                Action::Fold(fold) => {
+                    let (mut target, sources) = (self.tier(op, fold, 0), self.sources(op));
+                    target.start = target.start.wrapping_add(self.first_row * op.size);
+                    let (width, lines) = (tile.along.len, tile.across.len);
+                    // SAFETY: see the type.
+                    unsafe { (fold.kernel)(&Block { target, sources, width, lines }) };
+                }
+                Action::Store { output, pattern, rows } => {
+                    let base = self.output(*output, pattern);
+                    let is_there = |at: Slot| at.start == self.slot(op.sources[0]).start;
+                    if rows.is_some() || !pattern.in_place(base, tile).is_some_and(is_there) {
+                        self.store(op, pattern, rows, base, &tile);
+                    }
+                }
+                Action::Constant(bits) => self.set_uniform(index, op, *bits),
+                Action::Scalar(scalar, dtype) => {
+                    self.set_uniform(index, op, self.job.launch.scalars[*scalar].to_bits(*dtype));
                 }
                 Action::Gather { input, pattern, rows } => {
                     let base = match self.job.launch.inputs[*input] {
@@ -140,66 +175,51 @@ impl<'a> Machine<'a> {
                     let (indices, target) = (self.slot(op.sources[0]), self.lines(op, tile));
                     // SAFETY: see the type.
                     unsafe {
-                        indexed::transfer(
-                            (pattern, *rows),
-                            base,
-                            tile,
-                            indices,
-                            target,
-                            Direction::Load,
-                        );
+                        let direction = Direction::Load;
+                        indexed::transfer((pattern, *rows), base, tile, indices, target, direction);
                     }
-                    target
+                    self.set_slot(index, target);
                 }
                 Action::Counter { along, across } => {
                     let target = self.lines(op, tile);
                     // SAFETY: see the type.
                     unsafe { indexed::count(along, across, tile, target) };
-                    target
+                    self.set_slot(index, target);
                 }
-                Action::Spread(pattern) => match self.slot(op.sources[0]) {
-                    Slot { start, mask: 0, .. } => Slot::uniform(start),
-                    Slot { start, .. } => {
-                        let start = start.wrapping_add(self.first_row * op.size);
-                        let (along, across) =
-                            (Span::first(tile.along.len), Span::first(tile.across.len));
-                        self.load(op, pattern, start, Tile { along, across }, true, 0)
-                    }
-                },
-                Action::Compute { skipped: Some(test), .. } if self.passes(op.sources[1], test) => {
-                    self.slot(op.sources[0])
-                }
-                Action::Compute { kernel, store, .. } => self.compute(op, *kernel, *store, tile),
-                Action::Fold(fold) => {
-                    let (mut target, sources) = (self.tier(op, fold, 0), self.sources(op));
-                    target.start = target.start.wrapping_add(self.first_row * op.size);
-                    let (width, lines) = (tile.along.len, tile.across.len);
-                    // SAFETY: see the type.
-                    unsafe { (fold.kernel)(&Block { target, sources, width, lines }) };
-                    continue;
-                }
-                Action::Store { .. } => {
-                    self.store(op, tile);
-                    continue;
-                }
-            };
-            self.set_slot(index, slot);
+                Action::Spread(pattern) => self.spread(index, op, pattern, &tile),
+            }
         }
     }
 
+    #[inline(never)]
+    fn spread(self, index: usize, op: &Op, pattern: &Pattern, tile: &Tile) {
+        let Slot { start, mask, .. } = self.slot(op.sources[0]);
+        if mask == 0 {
+            return self.set_slot(index, Slot::uniform(start));
+        }
+        let start = start.wrapping_add(self.first_row * op.size);
+        let tile =
+            Tile { along: Span::first(tile.along.len), across: Span::first(tile.across.len) };
+        match pattern.in_place(start, tile) {
+            Some(slot) => self.set_slot(index, slot),
+            None => self.load(index, pattern, start, &tile, 0),
+        }
+    }
+
+    #[inline(always)]
     fn sources(self, op: &Op) -> [Slot; 3] {
         let [first, second, third] = op.sources;
         [self.slot(first), self.slot(second), self.slot(third)]
     }
 
-    fn passes(self, scalar: usize, test: &BitTest) -> bool {
+    pub(super) fn passes(self, scalar: usize, test: &BitTest) -> bool {
         // SAFETY: the register of a scalar has at least 16 bytes of its copies.
         let bytes = unsafe { self.slot(scalar).start.cast::<[u8; 16]>().read() };
         u128::from_le_bytes(bytes) & test.mask == test.bits
     }
 
     /// Puts one value in all the lanes of a register.
-    fn uniform(self, op: &Op, bits: u128) -> Slot {
+    fn set_uniform(self, index: usize, op: &Op, bits: u128) {
         let register = self.register(op);
         // SAFETY: every register has room for that many elements, and is aligned to a cache line.
         unsafe {
@@ -211,11 +231,11 @@ impl<'a> Machine<'a> {
                 _ => register.cast::<[u128; LANES]>().write([bits; LANES]),
             }
         }
-        Slot::uniform(register)
+        self.set_slot(index, Slot::uniform(register));
     }
 
     /// How far ahead of what it reads in `tile` a kernel should request memory.
-    #[inline]
+    #[inline(always)]
     fn ahead(self, pattern: &Pattern, tile: Tile, next: Tile) -> isize {
         let distance = pattern.distance(tile, next);
         let bytes = (tile.along.len * tile.across.len * pattern.size) as isize;
@@ -227,39 +247,33 @@ impl<'a> Machine<'a> {
         }
     }
 
-    #[inline]
-    fn load(
-        self,
-        op: &Op,
-        pattern: &Pattern,
-        base: *mut u8,
-        tile: Tile,
-        may_stay: bool,
-        ahead: isize,
-    ) -> Slot {
+    /// Copies a tile into the register of the operation at `index`.
+    #[inline(never)]
+    fn load(self, index: usize, pattern: &Pattern, base: *mut u8, tile: &Tile, ahead: isize) {
+        let op = &self.job.code.ops[index];
         if op.level == Level::Uniform {
             let target = Slot::uniform(self.register(op));
             let block = Block::of(target, Slot::uniform(base), least_width(op.size), 1);
             // SAFETY: see the type.
             unsafe { (pattern.movers.fill)(&block) };
-            return target;
+            return self.set_slot(index, target);
         }
-        match pattern.in_place(base, tile) {
-            Some(slot) if may_stay => Slot { ahead, ..slot },
-            // SAFETY: see the type.
-            _ => unsafe { pattern.load(base, tile, self.register(op), ahead) },
-        }
+        // SAFETY: see the type.
+        self.set_slot(index, unsafe { pattern.load(base, *tile, self.register(op), ahead) });
     }
 
-    #[inline]
-    fn compute(self, op: &Op, kernel: Kernel, store: Option<usize>, tile: Tile) -> Slot {
+    /// The arguments for the kernel of `op`.
+    #[inline(always)]
+    pub(super) fn block(self, op: &Op, store: Option<usize>, tile: Tile) -> Block {
         let sources @ [first, second, third] = self.sources(op);
         let (width, lines) = (tile.along.len, tile.across.len);
         let mut block = Block { target: self.lines(op, tile), sources, width, lines };
         if tile.is_flat() {
             (block.width, block.lines) = (width * lines, 1);
         }
-        if let Some(place) = store.and_then(|store| self.final_place(op, store, tile)) {
+        if let Some(store) = store
+            && let Some(place) = self.final_place(op, store, tile)
+        {
             block.target = place;
         } else {
             // What is the same throughout a line, or in every line, is computed once.
@@ -275,14 +289,11 @@ impl<'a> Machine<'a> {
                 (block.lines, block.target.pitch) = (1, 0);
             }
         }
-        // SAFETY: see the type. A tile narrower than its `least_width` is in a register, which
-        // has room for that many, and no operation shares a register with its sources.
-        unsafe { kernel(&block) };
-        block.target
+        block
     }
 
     /// Where in its output a store would put the tile, if the kernel of `op` may write it there at once.
-    #[inline]
+    #[inline(always)]
     fn final_place(self, op: &Op, store: usize, tile: Tile) -> Option<Slot> {
         let store = &self.job.code.ops[store];
         let last = &self.job.code.ops[store.sources[0]];
@@ -298,13 +309,9 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn store(self, op: &Op, tile: Tile) {
-        let Action::Store { output, pattern, rows } = &op.action else { return };
-        let (base, mut value) = (self.output(*output, pattern), self.slot(op.sources[0]));
-        if rows.is_none() && pattern.in_place(base, tile).is_some_and(|at| at.start == value.start)
-        {
-            return;
-        }
+    #[inline(never)]
+    fn store(self, op: &Op, pattern: &Pattern, rows: &Option<Rows>, base: *mut u8, &tile: &Tile) {
+        let mut value = self.slot(op.sources[0]);
         let streams = self.job.streams;
         // SAFETY: see the type. A run that streams has no output that is also an input.
         unsafe {
@@ -365,8 +372,9 @@ impl<'a> Machine<'a> {
             };
             (tile, rows.start)
         };
-        // Where reading never pauses, the processor follows it best when left alone.
-        let sequential_ahead = if self.job.code.only_reads(ops) { 0 } else { SEQUENTIAL_AHEAD };
+        // Where long lines are read without a pause, the hardware prefetcher does best when left alone.
+        let is_steady = self.job.code.only_reads(ops) && !tiling.largest().is_flat();
+        let sequential_ahead = if is_steady { 0 } else { SEQUENTIAL_AHEAD };
         let mut coming = tile_at(block.spans.start, spans.start);
         for (done, index) in (1usize..).zip(spans.clone()) {
             for part in block.spans.clone() {
@@ -377,7 +385,7 @@ impl<'a> Machine<'a> {
                     (false, false) => tile_at(next, spans.start),
                 };
                 let machine = Self { first_row: first_row - rows.start, sequential_ahead, ..self };
-                machine.run(ops.clone(), tile, self.job.prefetches.then_some(coming.0));
+                machine.run(ops.clone(), tile, self.job.prefetches.then_some(&coming.0));
             }
             let full_tiers = (done.trailing_zeros() / TIER_SIZE.ilog2()) as usize;
             if full_tiers > 0 {

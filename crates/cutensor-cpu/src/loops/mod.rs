@@ -3,6 +3,7 @@
 //!
 //! [`tiling`] cuts the space, [`compile`] turns the program into [`code`], and a [`machine`] on each
 //! thread runs that, with [`transfer`] moving the tiles that kernels cannot use where they lie.
+//! Along a contiguous line, [`replay`] repeats one tile's kernel calls without interpreting them again.
 
 mod analysis;
 mod cells;
@@ -11,6 +12,7 @@ mod code;
 mod compile;
 mod indexed;
 mod machine;
+mod replay;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -25,13 +27,15 @@ use cutensor_core::{BinaryOp, Error, ErrorKind, Result};
 use self::analysis::Analysis;
 pub(crate) use self::choices::Choices;
 use self::code::Code;
-use self::tiling::{Budget, Orientation, Tiling, reach};
+use self::tiling::{Budget, Orientation, Tiling, footprint, reach};
 use crate::caches::Caches;
 use crate::variation::{Scale, count_threads};
 use crate::{Isa, vendor};
 
 /// The fewest points that the defaults give a tile, since each of its kernels costs a call.
 const LEAST_POINTS: usize = 256;
+/// The tiles of operands that stream from far caches take one part in this many of L1.
+const STREAMING_SHARE: usize = 4;
 /// Bytes of simple operations that repay waking a thread.
 const WORK_PER_THREAD: usize = 4 << 20;
 /// Scratch memory that is taken from the stack rather than asked of the caller.
@@ -80,11 +84,15 @@ impl LoopPlan {
             accesses.iter().map(|access| reach(nest, access)).fold(0, usize::saturating_add)
         };
         let (read, written) = (total(nest.inputs()), total(nest.outputs()));
+        let spanned =
+            nest.inputs().iter().map(|it| footprint(nest, it)).fold(0, usize::saturating_add);
         let caches = Caches::current();
         let is_large = read > caches.second;
+        let streams =
+            written >= caches.last / 2 && written.saturating_add(spanned) > caches.last / 2 * 3;
         let analysis = Analysis::new(nest);
         let build = |budget| {
-            let tiling = Tiling::new(nest, budget);
+            let tiling = Tiling::new(nest, analysis.reversed, budget);
             let code = compile::compile(nest, &analysis, &tiling, isa).ok_or_else(|| {
                 Error::new(ErrorKind::Unsupported, "the CPU has no kernel for an operator")
             })?;
@@ -99,9 +107,10 @@ impl LoopPlan {
         };
         let (mut tiling, mut code) = build(budget)?;
         if tiling.along.count * tiling.across.count > 1 {
-            let points =
-                |bytes: usize| 1 << (bytes / code.bytes_per_point.max(1)).max(LEAST_POINTS).ilog2();
-            budget.points = points(1 << caches.first.ilog2());
+            let first = 1 << caches.first.ilog2();
+            let per_point = code.bytes_per_point.max(1);
+            let points = |bytes: usize| 1 << (bytes / per_point).max(LEAST_POINTS).ilog2();
+            budget.points = points(first);
             budget.staged_points = points(caches.second / 2);
             budget.wants_whole_rows = code.passes > 1;
             (tiling, code) = build(budget)?;
@@ -112,6 +121,12 @@ impl LoopPlan {
                 if built.1.reads_once_in_place(&built.0) {
                     (budget, (tiling, code)) = (larger, built);
                 }
+            } else if is_large && code.calls.is_some()
+                || streams && spanned > read && tiling.cuts_lines()
+            {
+                // Small tiles keep the streams of all the operands going at once.
+                budget.points = points(first / STREAMING_SHARE);
+                (tiling, code) = build(budget)?;
             }
         }
         if choices.tile != Scale::Usual {
@@ -137,8 +152,10 @@ impl LoopPlan {
 
         let tiles = tiling.along.count * tiling.across.count;
         let workers = threads.min(tiles).min(cap / code.bytes);
-        let streams = written >= caches.last / 2 && written.saturating_add(read) > 2 * caches.last;
-        let prefetches = read > vendor::foreseen_bytes() || is_large && tiling.is_transposed;
+        // AMD's hardware prefetchers keep up with replayed tiles, and software ones only hinder them.
+        let is_followed = code.calls.is_some() && !vendor::is_intel();
+        let prefetches =
+            spanned > vendor::foreseen_bytes() && !is_followed || is_large && tiling.is_transposed;
         let output = nest.program().stores()[0].output;
         let access = &nest.outputs()[output];
         let is_aligned = tiling.greatest_skew() > 0

@@ -9,7 +9,7 @@ use cutensor_core::launch::{Launch, Source};
 
 use super::code::Level;
 use super::machine::{Job, Machine};
-use super::tiling::{Orientation, Tile};
+use super::tiling::{Orientation, Tile, Tiling};
 use super::{LoopPlan, STACK_BYTES};
 use crate::Threads;
 use crate::kernels::copy::finish_streaming;
@@ -117,32 +117,7 @@ impl LoopPlan {
     fn run_tasks(&self, job: &Job<'_>, machine: Machine<'_>, tasks: Range<usize>) {
         let (tiling, code) = (&self.tiling, &self.code);
         if tiling.orientation == Orientation::Elementwise {
-            // Tiles then meet where cache lines of the output do.
-            let skew = self
-                .aligned_output
-                .map_or(0, |(output, size)| job.launch.outputs[output] % CACHE_LINE / size);
-            let columns = tiling.along.count;
-            let (mut band, mut column) = if tasks.start == 0 {
-                (0, 0)
-            } else {
-                (tasks.start / columns, tasks.start % columns)
-            };
-            let tile_at = |band, column| Tile {
-                along: tiling.along.span(column, skew),
-                across: tiling.across.span(band, 0),
-            };
-            let mut tile = tile_at(band, column);
-            for _ in tasks {
-                (band, column) =
-                    if column + 1 == columns { (band + 1, 0) } else { (band, column + 1) };
-                let next = if band < tiling.across.count { tile_at(band, column) } else { tile };
-                machine.run(
-                    code.uniform_count..code.ops.len(),
-                    tile,
-                    job.prefetches.then_some(next),
-                );
-                tile = next;
-            }
+            self.run_tiles(job, machine, tasks);
         } else {
             let (kept, reduced) = tiling.kept_and_reduced();
             for block in tasks.map(|index| tiling.row_block(index)) {
@@ -159,6 +134,40 @@ impl LoopPlan {
         }
         if job.streams {
             finish_streaming();
+        }
+    }
+
+    /// Runs tiles of a nest that reduces nothing. They are numbered along the lines first.
+    fn run_tiles(&self, job: &Job<'_>, machine: Machine<'_>, tiles: Range<usize>) {
+        let (Tiling { along, across, .. }, code) = (&self.tiling, &self.code);
+        let ops = code.uniform_count..code.ops.len();
+        // Tiles then meet where cache lines of the output do.
+        let skew = self
+            .aligned_output
+            .map_or(0, |(output, size)| job.launch.outputs[output] % CACHE_LINE / size);
+        let (mut band, mut column) = match tiles.start {
+            0 => (0, 0),
+            start => (start / along.count, start % along.count),
+        };
+        let tile_at =
+            |band, column| Tile { along: along.span(column, skew), across: across.span(band, 0) };
+        let following = |band, column| {
+            if column + 1 == along.count { (band + 1, 0) } else { (band, column + 1) }
+        };
+        let mut left = tiles.len();
+        while left > 0 {
+            let (tile, next) = (tile_at(band, column), following(band, column));
+            let next = (job.prefetches && next.0 < across.count).then(|| tile_at(next.0, next.1));
+            machine.run(ops.clone(), tile, next.as_ref());
+            left -= 1;
+            if code.calls.is_some() && tile.along.len == along.step && column + 1 < along.count {
+                let ends_unevenly = along.span(along.count - 1, skew).len != along.step;
+                let alike = left.min(along.count - 1 - column - usize::from(ends_unevenly));
+                if alike > 0 && machine.replay(ops.clone(), tile, alike) {
+                    (column, left) = (column + alike, left - alike);
+                }
+            }
+            (band, column) = following(band, column);
         }
     }
 

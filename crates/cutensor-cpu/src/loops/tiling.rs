@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use cutensor_core::nest::{Access, Nest};
+use cutensor_core::nest::{Access, AxisSet, Nest};
 
 use super::walk::{Axis, Span, merged};
 use crate::kernels::LANES;
@@ -18,6 +18,8 @@ use crate::simd::CACHE_LINE;
 pub const WIDE: usize = 64;
 /// Bytes of consecutive memory at which reading or writing them runs at full speed.
 const LONG_RUN: usize = 1024;
+/// A run of this many bytes repays being a tile by itself.
+const LEAST_UNJOINED_BYTES: usize = 2 * LONG_RUN;
 /// Lines are added to a row's accumulator one by one, so more in a tile would cost accuracy.
 const MOST_SUMMED_LINES: usize = 128;
 const LEAST_SUMMED_LINES: usize = 6;
@@ -59,7 +61,7 @@ pub struct Group {
     /// Axes of the nest, fastest first.
     axes: Vec<usize>,
     /// No span crosses a multiple of this.
-    period: usize,
+    pub period: usize,
     /// The length of every span but the last of a period.
     pub step: usize,
     per_period: usize,
@@ -157,11 +159,12 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    pub fn new(nest: &Nest, budget: Budget) -> Self {
+    /// The tiling of a nest whose `reversed` axes are walked from their ends.
+    pub fn new(nest: &Nest, reversed: AxisSet, budget: Budget) -> Self {
         if nest.kept_rank() == nest.extents().len() {
-            Self::elementwise(nest, budget)
+            Self::elementwise(nest, reversed, budget)
         } else {
-            Self::reducing(nest, budget).bundled(budget)
+            Self::reducing(nest, reversed, budget).bundled(budget)
         }
     }
 
@@ -212,6 +215,11 @@ impl Tiling {
         if is_cut && self.along.step > CACHE_LINE { CACHE_LINE } else { 0 }
     }
 
+    /// Whether nothing is reduced or transposed, and each tile is part of one line.
+    pub fn cuts_lines(&self) -> bool {
+        self.orientation == Orientation::Elementwise && !self.is_transposed && self.across.step == 1
+    }
+
     /// A tile that no other exceeds in either direction.
     pub fn largest(&self) -> Tile {
         let along = Span::first(self.along.step + self.greatest_skew());
@@ -219,7 +227,7 @@ impl Tiling {
     }
 
     /// Lines follow the first output. Across them come the axes that a rival layout has innermost.
-    fn elementwise(nest: &Nest, budget: Budget) -> Self {
+    fn elementwise(nest: &Nest, reversed: AxisSet, budget: Budget) -> Self {
         let in_order: Vec<_> = (0..nest.extents().len()).rev().collect();
         let is_rival = |access: &&Access| {
             let moving = in_order.iter().map(|&axis| access.strides[axis].unsigned_abs());
@@ -244,7 +252,10 @@ impl Tiling {
             }
             taken += 1;
         }
-        let along = in_order[..taken].to_vec();
+        let mut along = in_order[..taken].to_vec();
+        if let Some(rival) = rival {
+            cede_inner_axes(nest, rival, size, &mut along);
+        }
         let across: Vec<_> = rival_order.into_iter().filter(|axis| !along.contains(axis)).collect();
         let length = volume(nest, &along);
 
@@ -252,7 +263,11 @@ impl Tiling {
             Some(rival) => {
                 let points = budget.staged_points;
                 let width = (2 * LONG_RUN / size.max(4)).min(4 * points.isqrt());
-                (points, width.max(points / volume(nest, &across)), first_run(nest, rival, &across))
+                (
+                    points,
+                    width.max(points / volume(nest, &across)),
+                    first_run(nest, reversed, rival, &across),
+                )
             }
             None => (budget.points, budget.points, volume(nest, &across[..across.len().min(1)])),
         };
@@ -269,7 +284,7 @@ impl Tiling {
     }
 
     /// Lines follow the largest tensor, through whichever group it has long runs in.
-    fn reducing(nest: &Nest, budget: Budget) -> Self {
+    fn reducing(nest: &Nest, reversed: AxisSet, budget: Budget) -> Self {
         let lead = largest(nest, accesses(nest)).unwrap_or(&nest.outputs()[0]);
         let axes: Vec<_> = (0..nest.extents().len()).rev().collect();
         let (reduced, kept) = axes.split_at(axes.len() - nest.kept_rank());
@@ -277,7 +292,8 @@ impl Tiling {
         let is_kept_inner =
             kept.first().is_some_and(|&axis| distance(lead, axis) < distance(lead, reduced[0]));
         let (inner, outer) = if is_kept_inner { (kept, reduced) } else { (reduced, kept) };
-        let (inner_run, outer_run) = (first_run(nest, lead, &inner), first_run(nest, lead, &outer));
+        let (inner_run, outer_run) =
+            (first_run(nest, reversed, lead, &inner), first_run(nest, reversed, lead, &outer));
         let is_sheet = distance(lead, *inner.first().unwrap_or(&0)) == 0
             && outer.first().is_some_and(|&axis| distance(lead, axis) == inner_run - 1)
             && inner_run.saturating_mul(outer_run) >= LEAST_SHEET;
@@ -343,7 +359,9 @@ impl Tiling {
         let along = if holds_rows && !has_rows_along {
             Group::new(nest, along, length, length, true)
         } else {
-            let keeps_within = along_run >= LANES && along_run.saturating_mul(height) >= points / 4;
+            // A long run is read where it lies, which joining it to others would prevent.
+            let keeps_within = along_run >= LANES && along_run.saturating_mul(height) >= points / 4
+                || along_run.saturating_mul(lead.dtype().size()) >= LEAST_UNJOINED_BYTES;
             Group::new(nest, along, along_run, points / least_lines, keeps_within)
         };
 
@@ -363,6 +381,18 @@ impl Tiling {
     }
 }
 
+/// Takes out of `along` the axes that lie within a cache line of `rival`, but not of the output, whose
+/// elements have `size` bytes. Across the lines they make its runs long enough to transpose in vectors.
+fn cede_inner_axes(nest: &Nest, rival: &Access, size: usize, along: &mut Vec<usize>) {
+    let is_inner = |axis: usize| distance(rival, axis) < CACHE_LINE / rival.dtype().size() - 1;
+    let fills_line = |&count: &usize| volume(nest, &along[..count]) * size >= CACHE_LINE;
+    if let Some(first) = (1..along.len()).find(fills_line)
+        && !along[..first].iter().any(|&axis| is_inner(axis))
+    {
+        along.retain(|&axis| !is_inner(axis));
+    }
+}
+
 fn accesses(nest: &Nest) -> impl Iterator<Item = &Access> {
     nest.inputs().iter().chain(nest.outputs())
 }
@@ -371,6 +401,14 @@ fn accesses(nest: &Nest) -> impl Iterator<Item = &Access> {
 pub fn reach(nest: &Nest, access: &Access) -> usize {
     let moving = nest.extents().iter().zip(&access.strides).filter(|&(_, &stride)| stride != 0);
     moving.map(|(extent, _)| extent).product::<usize>().saturating_mul(access.dtype().size())
+}
+
+/// Roughly the bytes that reading a tensor brings into the caches, with the gaps between its elements.
+pub fn footprint(nest: &Nest, access: &Access) -> usize {
+    let axes = nest.extents().iter().zip(&access.strides);
+    let last = axes.map(|(extent, stride)| (extent - 1).saturating_mul(stride.unsigned_abs()));
+    let (elements, size) = (last.fold(1, usize::saturating_add), access.dtype().size());
+    elements.saturating_mul(size).min(reach(nest, access).saturating_mul(CACHE_LINE / size))
 }
 
 fn largest<'a>(nest: &Nest, accesses: impl Iterator<Item = &'a Access>) -> Option<&'a Access> {
@@ -401,6 +439,8 @@ fn walk(nest: &Nest, axes: &[usize], strides: &[isize], unit: usize) -> Vec<Axis
 }
 
 /// How many of the first points of `axes` are evenly spaced in a tensor.
-fn first_run(nest: &Nest, access: &Access, axes: &[usize]) -> usize {
-    walk(nest, axes, &access.strides, 1)[0].extent
+fn first_run(nest: &Nest, reversed: AxisSet, access: &Access, axes: &[usize]) -> usize {
+    let mut strides = access.strides.clone();
+    nest.axes(reversed).for_each(|axis| strides[axis] = -strides[axis]);
+    walk(nest, axes, &strides, 1)[0].extent
 }

@@ -4,7 +4,7 @@ use super::cells::CellPattern;
 use super::tiling::{Tile, Tiling, WIDE};
 use super::walk::{Axis, Run, Runs, Span, Table, offset_of, period, single_run};
 use crate::Isa;
-use crate::kernels::copy::{Movers, copy_strided, interleavers, movers};
+use crate::kernels::copy::{Movers, copy_strided, interleavers, movers, stream_scattered};
 use crate::kernels::transpose::Grid;
 use crate::kernels::{Block, Kernel, LANES, Slot, least_width};
 use crate::simd::{CACHE_LINE, prefetch};
@@ -13,9 +13,17 @@ use crate::simd::{CACHE_LINE, prefetch};
 const SHORT_RUN_BYTES: usize = 32;
 /// A pass of a shuffle takes about as long as moving this many elements singly, or in a strided loop.
 const SINGLES_PER_PASS: usize = 3;
-const STRIDED_PER_PASS: usize = 5;
+const STRIDED_PER_PASS: usize = 4;
+/// Shorter runs are moved faster through a table of offsets than by a strided loop each.
+const LEAST_STRIDED_RUN: usize = 32;
 /// The narrowest squares that are transposed in vectors have rows of this many bytes.
 const LEAST_SQUARE_BYTES: usize = 16;
+/// The rows of a larger transposed tile would evict one another from the cache before their turn came.
+const MOST_PREFETCHED_BYTES: usize = 32 << 10;
+/// A smaller rectangle is streamed in less time than it takes to find it and call a kernel.
+const LEAST_RECTANGLE_BYTES: usize = 1024;
+/// The partial cache lines at the ends of a shorter run cost more than non-temporal stores save.
+const LEAST_STREAMED_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Direction {
@@ -84,7 +92,8 @@ impl Pattern {
             || along.len() == 1 && (across.len() == 1 || inner.extent * outer.extent >= 16);
         // Where neighbouring lines share cache lines, several are best moved at once.
         let is_nearest = inner.stride.unsigned_abs() <= outer.stride.unsigned_abs();
-        let is_strided = inner.extent >= LANES && (is_nearest || !shares_cache_lines(outer));
+        let is_strided =
+            inner.extent >= LEAST_STRIDED_RUN && (is_nearest || !shares_cache_lines(outer));
         let singly = if is_strided { Method::Strided } else { Method::Elements };
         let method = if (inner.stride == unit || inner.stride == 0) && has_long_runs {
             Method::Runs
@@ -137,7 +146,7 @@ impl Pattern {
     }
 
     /// The offset of a tile in which both directions are one run.
-    #[inline]
+    #[inline(always)]
     fn regular_offset(&self, tile: Tile) -> Option<isize> {
         Some(single_run(&self.along, tile.along)? + single_run(&self.across, tile.across)?)
     }
@@ -167,7 +176,7 @@ impl Pattern {
     }
 
     /// Bytes from the start of one tile to the start of another.
-    #[inline]
+    #[inline(always)]
     pub fn distance(&self, from: Tile, to: Tile) -> isize {
         let start = |tile: Tile| {
             offset_of(&self.along, tile.along.start) + offset_of(&self.across, tile.across.start)
@@ -176,20 +185,20 @@ impl Pattern {
     }
 
     /// Whether the tile is one stretch of consecutive elements.
-    #[inline]
+    #[inline(always)]
     pub fn is_consecutive(&self, tile: Tile) -> bool {
         self.along[0].stride == self.size as isize
             && self.lines_adjoin(tile)
             && self.regular_offset(tile).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn lines_adjoin(&self, tile: Tile) -> bool {
         tile.across.len == 1 || self.across[0].stride == (tile.along.len * self.size) as isize
     }
 
     /// The tile where it lies in the tensor at `base`, if kernels can work on it there.
-    #[inline]
+    #[inline(always)]
     pub fn in_place(&self, base: *mut u8, tile: Tile) -> Option<Slot> {
         let (width, lines, pitch) = (tile.along.len, tile.across.len, self.across[0].stride);
         let suits = self.along[0].stride == self.size as isize
@@ -214,6 +223,7 @@ impl Pattern {
     /// # Safety
     ///
     /// The tile's elements are readable, and the register has room for any tile.
+    #[inline(always)]
     pub unsafe fn load(&self, base: *mut u8, tile: Tile, register: *mut u8, ahead: isize) -> Slot {
         let mut slot = Slot::lines(register, tile.pitch(self.size) as isize);
         let (mut moved, pitch) = (tile, self.across[0].stride);
@@ -244,6 +254,7 @@ impl Pattern {
     ///
     /// Both sides are valid for the tile. They are apart or the very same elements, and for
     /// [`Direction::Stream`] apart.
+    #[inline(always)]
     pub unsafe fn transfer(&self, base: *mut u8, tile: Tile, lines: Slot, direction: Direction) {
         let ahead = lines.ahead;
         // SAFETY: as the caller promises.
@@ -268,12 +279,22 @@ struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
+    #[inline(always)]
     unsafe fn run(self) {
         let Self { pattern, base, tile, direction, ahead, .. } = self;
         // SAFETY: see the type. Between sides that are the very same elements, a shuffle moves each
         // to where it is.
         unsafe {
-            let Some(cells) = &pattern.cells else { return self.by_method() };
+            let Some(cells) = &pattern.cells else {
+                if let (Method::Runs, Some(offset)) = (pattern.method, pattern.regular_offset(tile))
+                {
+                    let tensor =
+                        Slot::lines(base.wrapping_offset(offset), pattern.across[0].stride);
+                    let register = Slot::lines(self.register.start, self.register.pitch);
+                    return self.rectangle(tensor, register, tile.along.len, tile.across.len);
+                }
+                return self.by_method();
+            };
             let otherwise = |tile, register| Self { tile, register, ..self }.by_method();
             let register = Slot { ahead, ..self.register };
             cells.transfer((base, &pattern.across), tile, register, direction, &otherwise);
@@ -297,7 +318,7 @@ impl Transfer<'_> {
         self.register.line(line).wrapping_add(position * self.pattern.size)
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn rectangle(self, tensor: Slot, register: Slot, width: usize, lines: usize) {
         let Pattern { movers, size, along, .. } = self.pattern;
         let (source, target) = self.direction.orient(tensor, register);
@@ -309,7 +330,10 @@ impl Transfer<'_> {
                 (block.width, block.lines) = (block.width * lines, 1);
             }
             let adjoins = target.pitch == block.width as isize;
-            let streams = self.direction == Direction::Stream && (block.width >= 512 || adjoins);
+            let has_whole_lines = (target.start.addr() | target.pitch as usize | block.width)
+                .is_multiple_of(CACHE_LINE);
+            let streams = self.direction == Direction::Stream
+                && (block.width >= LEAST_STREAMED_BYTES || adjoins || has_whole_lines);
             kernel = if streams { movers.stream } else { movers.copy };
         }
         // SAFETY: the rectangle is part of the tile.
@@ -321,6 +345,9 @@ impl Transfer<'_> {
         let run = along[0].extent;
         // SAFETY: the parts make up the tile.
         unsafe {
+            if self.direction == Direction::Stream && self.by_cache_lines() {
+                return;
+            }
             if along.len() == 1 || span.len <= run * across.len.clamp(2, 8) {
                 return self.down_lines(0, span);
             }
@@ -330,6 +357,32 @@ impl Transfer<'_> {
             self.along_lines(head, Span { start: first, len: end - first });
             self.down_lines(tail, Span { start: end * run, len: span.len - tail });
         }
+    }
+
+    /// Streams a tile whose rectangles are too small to repay a kernel call each, if it consists of
+    /// whole cache lines. Otherwise it returns false, and has done nothing.
+    #[inline(never)]
+    unsafe fn by_cache_lines(self) -> bool {
+        let (Pattern { along, across, size, .. }, tile) = (self.pattern, self.tile);
+        let (per_line, run) = (CACHE_LINE / size, along[0].extent.min(tile.along.len));
+        let strides = along[1..].iter().chain(across).map(|axis| axis.stride as usize);
+        let lengths = [along[0].extent, tile.along.start, tile.along.len].map(|len| len * size);
+        let suits = run * across[0].extent.min(tile.across.len) * size < LEAST_RECTANGLE_BYTES
+            && along[0].stride == *size as isize
+            && tile.along.len <= Table::CAPACITY
+            && strides.chain(lengths).fold(self.base.addr(), |all, it| all | it) % CACHE_LINE == 0;
+        if suits {
+            let (mut along_table, mut across_table) = (Table::new(), Table::new());
+            let parts = along_table.fill_every(along, tile.along, per_line);
+            for (first, lines) in tile.across.pieces(Table::CAPACITY) {
+                let source = Slot::lines(self.in_register(first, 0), self.register.pitch);
+                // SAFETY: the cache lines make up the tile, and are aligned.
+                unsafe {
+                    stream_scattered(source, self.base, across_table.fill(across, lines), parts)
+                };
+            }
+        }
+        suits
     }
 
     /// Moves whole `runs`, which begin at `position` in the tile, for one line after another.
@@ -413,9 +466,11 @@ impl Transfer<'_> {
     unsafe fn transposed(self) {
         let (Pattern { along, across, size, movers, .. }, tile) = (self.pattern, self.tile);
         let (mut tensor_table, mut register_table) = (Table::new(), Table::new());
-        // The rows of a large tile would evict one another from the cache before their turn came.
-        let ahead =
-            if tile.along.len * tile.across.len * size <= 32 << 10 { self.ahead } else { 0 };
+        let ahead = if tile.along.len * tile.across.len * size <= MOST_PREFETCHED_BYTES {
+            self.ahead
+        } else {
+            0
+        };
         let register_walk = [Axis { extent: usize::MAX, stride: self.register.pitch }];
         for (position, part) in tile.along.pieces(Table::CAPACITY) {
             let mut tensor_rows: &[isize] = &[];
@@ -464,7 +519,7 @@ impl Transfer<'_> {
                         self.in_register(lines.position + line, run.position),
                     );
                     // SAFETY: the run is part of the tile.
-                    unsafe { copy_strided(*size, (from, to), steps, run.len) };
+                    unsafe { copy_strided(*size, (from, to), steps, run.len, self.ahead) };
                 }
             }
             let first = Slot::lines(self.in_register(lines.position, 0), 0);

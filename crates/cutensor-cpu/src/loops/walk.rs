@@ -5,6 +5,9 @@ use std::mem::MaybeUninit;
 /// Extents are at least 2 and their product fits `isize`.
 const MAX_RANK: usize = 64;
 
+/// The most points of a walk's first axes whose offsets a [`Table`] repeats.
+const MOST_IN_CELL: usize = 16;
+
 /// An axis of a walk.
 #[derive(Clone, Copy, Debug)]
 pub struct Axis {
@@ -59,16 +62,13 @@ pub fn merged(axes: impl Iterator<Item = Axis>) -> Vec<Axis> {
 }
 
 /// The offset of the first point of `span`, if all its points are one run.
-#[inline]
+#[inline(always)]
 pub fn single_run(walk: &[Axis], span: Span) -> Option<isize> {
     let first = walk[0];
     if span.start + span.len <= first.extent {
         return Some(span.start as isize * first.stride);
     }
-    if span.start % first.extent + span.len > first.extent {
-        return None;
-    }
-    Some(offset_of(walk, span.start))
+    (span.start % first.extent + span.len <= first.extent).then(|| later_offset(walk, span.start))
 }
 
 /// After how many points a walk comes back to where it was, if it does.
@@ -78,8 +78,16 @@ pub fn period(walk: &[Axis]) -> Option<usize> {
 }
 
 /// The offset of one point.
-#[inline]
+#[inline(always)]
 pub fn offset_of(walk: &[Axis], point: usize) -> isize {
+    match walk.first() {
+        Some(first) if point < first.extent => point as isize * first.stride,
+        _ => later_offset(walk, point),
+    }
+}
+
+#[inline(never)]
+fn later_offset(walk: &[Axis], point: usize) -> isize {
     let (mut rest, mut offset) = (point, 0);
     for axis in walk {
         if rest < axis.extent {
@@ -163,14 +171,45 @@ impl Table {
     /// The offsets of `span`, which is no longer than the capacity.
     pub fn fill(&mut self, walk: &[Axis], span: Span) -> &[isize] {
         let entries = &mut self.0[..span.len];
-        for run in Runs::new(walk, span) {
-            let mut offset = run.offset;
-            for entry in &mut entries[run.position..run.position + run.len] {
-                entry.write(offset);
-                offset = offset.wrapping_add(walk[0].stride);
+        // Short leading axes that the span has whole form a cell, whose offsets are worked out once.
+        let (mut cell, mut len, mut outer) = ([0; MOST_IN_CELL], 1, walk);
+        while let [axis, rest @ ..] = outer
+            && !rest.is_empty()
+            && axis.extent <= MOST_IN_CELL / len
+            && [span.start, span.len].iter().all(|it| it.is_multiple_of(len * axis.extent))
+        {
+            (len..len * axis.extent).for_each(|at| cell[at] = cell[at - len] + axis.stride);
+            (len, outer) = (len * axis.extent, rest);
+        }
+        let cells =
+            if len == 1 { span } else { Span { start: span.start / len, len: span.len / len } };
+        for run in Runs::new(outer, cells) {
+            let entries = &mut entries[run.position * len..][..run.len * len];
+            let starts = (0..)
+                .map(|index: isize| run.offset.wrapping_add(index.wrapping_mul(outer[0].stride)));
+            if len == 1 {
+                for (entry, start) in entries.iter_mut().zip(starts) {
+                    entry.write(start);
+                }
+                continue;
+            }
+            for (entries, start) in entries.chunks_mut(len).zip(starts) {
+                for (entry, offset) in entries.iter_mut().zip(&cell) {
+                    entry.write(start + offset);
+                }
             }
         }
         // SAFETY: the runs cover the span.
         unsafe { entries.assume_init_ref() }
+    }
+
+    /// As [`fill`](Self::fill), for the first of each `step` points.
+    pub fn fill_every(&mut self, walk: &[Axis], span: Span, step: usize) -> &[isize] {
+        let count = self.fill(walk, span).len() / step;
+        for index in 1..count {
+            self.0[index] = self.0[index * step];
+        }
+        // SAFETY: `fill` has written at least so many.
+        unsafe { self.0[..count].assume_init_ref() }
     }
 }

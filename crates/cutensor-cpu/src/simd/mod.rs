@@ -57,7 +57,7 @@ pub use bytes::{Bytes, Bytes256, Bytes512};
 pub use vector::{MAX_LANES, Portable, Real, Vector};
 pub use widen::Widen;
 #[cfg(target_arch = "x86_64")]
-pub use x86::Integers;
+pub use x86::{Integers, fractions_and_exponents};
 pub use zip::{Narrow, Select, Zip, transposed};
 
 /// Bytes in a cache line.

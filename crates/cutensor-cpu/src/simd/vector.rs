@@ -64,6 +64,14 @@ pub trait Vector: Zip {
     unsafe fn store(self, to: *mut u8);
     /// Stores past the cache, at a multiple of [`BYTES`](Self::BYTES).
     unsafe fn stream(self, to: *mut u8);
+    /// Stores the lower (0) or upper (1) half where [`store`](Self::store) would, past the cache if the
+    /// type can. The address is a multiple of half of [`BYTES`](Self::BYTES).
+    #[inline(always)]
+    unsafe fn stream_half(self, half: usize, to: *mut u8) {
+        let lanes = Self::LANES / 2;
+        // SAFETY: the caller's terms are stricter than those of `store_masked`.
+        unsafe { self.store_masked(to, Self::mask(((1 << lanes) - 1) << (half * lanes))) }
+    }
     /// Selects the lanes whose bits are set. Further bits are ignored.
     unsafe fn mask(bits: u32) -> Self::Mask;
     /// Replaces the selected lanes by those in memory.

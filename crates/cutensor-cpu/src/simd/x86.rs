@@ -23,6 +23,10 @@ impl Vector for __m512 {
         fn load(from: *const u8) -> Self = _mm512_loadu_ps(from.cast());
         fn store(self, to: *mut u8) = _mm512_storeu_ps(to.cast(), self);
         fn stream(self, to: *mut u8) = _mm512_stream_ps(to.cast(), self);
+        fn stream_half(self, half: usize, to: *mut u8) = _mm256_stream_ps(
+            to.wrapping_add(half * size_of::<__m256>()).cast(),
+            transmute_copy::<_, [__m256; 2]>(&self)[half],
+        );
         fn load_masked(self, from: *const u8, mask: u16) -> Self =
             _mm512_mask_loadu_ps(self, mask, from.cast());
         fn store_masked(self, to: *mut u8, mask: u16) = _mm512_mask_storeu_ps(to.cast(), mask, self);
@@ -49,6 +53,7 @@ impl Vector for __m512d {
         fn load(from: *const u8) -> Self = _mm512_loadu_pd(from.cast());
         fn store(self, to: *mut u8) = _mm512_storeu_pd(to.cast(), self);
         fn stream(self, to: *mut u8) = _mm512_stream_pd(to.cast(), self);
+        fn stream_half(self, half: usize, to: *mut u8) = _mm512_castpd_ps(self).stream_half(half, to);
         fn load_masked(self, from: *const u8, mask: u8) -> Self =
             _mm512_mask_loadu_pd(self, mask, from.cast());
         fn store_masked(self, to: *mut u8, mask: u8) = _mm512_mask_storeu_pd(to.cast(), mask, self);
@@ -194,11 +199,47 @@ impl<V: Vector, T: Real, const N: usize> Vector for Integers<V, T, N> {
         fn load(from: *const u8) -> Self = Self::of(V::load(from));
         fn store(self, to: *mut u8) = self.0.store(to);
         fn stream(self, to: *mut u8) = self.0.stream(to);
+        fn stream_half(self, half: usize, to: *mut u8) = self.0.stream_half(half, to);
         fn mask(bits: u32) -> V::Mask = V::mask(bits);
         fn load_masked(self, from: *const u8, mask: V::Mask) -> Self =
             Self::of(self.0.load_masked(from, mask));
         fn store_masked(self, to: *mut u8, mask: V::Mask) = self.0.store_masked(to, mask);
         fn mul_add(self, factor: Self, addend: Self) -> Self = self.mul(factor).add(addend);
         fn swap_pairs(self) -> Self = Self::of(self.0.swap_pairs());
+    }
+}
+
+/// Splits `f32` or `f64` into fractions from ¾ to 1½ and powers of two. Zeros have the exponent −∞,
+/// and ∞ has ∞. Negative numbers and NaN give NaN.
+///
+/// # Safety
+///
+/// The processor has AVX-512.
+#[inline(always)]
+pub unsafe fn fractions_and_exponents<T: Copy>(values: [T; 16]) -> [[T; 16]; 2] {
+    macro_rules! split {
+        ($name:ident, $V:ty, $fraction:ident, $exponent:ident, $subtract:ident) => {
+            #[inline(always)]
+            unsafe fn $name(x: $V) -> [$V; 2] {
+                // SAFETY: the processor has AVX-512.
+                unsafe {
+                    // Adding +0 turns −0, whose fraction would be −1, into +0.
+                    let x = x.add(<$V>::zero());
+                    let fraction = $fraction::<_MM_MANT_NORM_P75_1P5, _MM_MANT_SIGN_NAN>(x);
+                    [fraction, $subtract($exponent(x), $exponent(fraction))]
+                }
+            }
+        };
+    }
+    split!(singles, __m512, _mm512_getmant_ps, _mm512_getexp_ps, _mm512_sub_ps);
+    split!(doubles, __m512d, _mm512_getmant_pd, _mm512_getexp_pd, _mm512_sub_pd);
+    // SAFETY: as the caller promises. The arrays and the vectors are plain data of one size.
+    unsafe {
+        if const { size_of::<T>() == 4 } {
+            return transmute_copy(&singles(transmute_copy(&values)));
+        }
+        let [low, high]: [__m512d; 2] = transmute_copy(&values);
+        let (low, high) = (doubles(low), doubles(high));
+        transmute_copy(&[low[0], high[0], low[1], high[1]])
     }
 }

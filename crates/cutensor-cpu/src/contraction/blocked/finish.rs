@@ -3,7 +3,11 @@
 use crate::contraction::axes::{ADDEND, OUTPUT};
 use crate::contraction::elements;
 use crate::contraction::kernels::Combine;
+use crate::contraction::problem::Problem;
+use crate::kernels::transpose::{Grid, transposer};
+use crate::simd::MAX_LANES;
 
+use super::Blocked;
 use super::worker::{Carry, Step, Worker};
 
 impl Worker<'_> {
@@ -53,6 +57,9 @@ impl Worker<'_> {
     /// Writes the unit of `step`, whose sums are complete and whose tables are the current ones.
     pub fn finish(&self, step: &Step) {
         let (problem, update) = (&self.plan.problem, &self.operands.update);
+        if problem.batch.block_len() > 1 {
+            return self.finish_interleaved(step);
+        }
         let (rows, buffers) = (self.scratch.spans.total(), self.scratch.buffers);
         let batch = buffers.len / rows;
         for first in (0..step.columns.len).step_by(batch) {
@@ -77,6 +84,34 @@ impl Worker<'_> {
                     elements::scatter(span.size, from, span.offsets, span.run, span.strided);
                 });
             }
+        }
+    }
+
+    /// The same for matrices that are interleaved in the output, of which `step` is in the last.
+    fn finish_interleaved(&self, step: &Step) {
+        let Blocked { problem: Problem { kernels, .. }, layout, .. } = self.plan;
+        let Some(transpose) = transposer(kernels.isa, kernels.size) else { return };
+        let starts: [isize; MAX_LANES] =
+            std::array::from_fn(|it| (it * layout.sums_bytes) as isize);
+        let (sums, starts) = (self.scratch.sums, &starts[..=step.sums_block]);
+        let count = self.scratch.spans.total() * step.columns.len;
+        // SAFETY: each matrix has a staged block, and the tables describe the step's unit. The strategy
+        // has checked that the matrices adjoin in the output, which has the kernels' type.
+        unsafe {
+            if let alpha @ Some(_) = self.operands.update.alpha {
+                for sums in starts.iter().map(|&start| sums.offset(start)) {
+                    (kernels.combine)(&Combine { count, sums, alpha, addends: None, beta: None });
+                }
+            }
+            self.for_each_span(step, OUTPUT, 0..step.columns.len, &|span| {
+                transpose(&Grid {
+                    source: sums.add(span.dense_offset),
+                    source_rows: starts,
+                    target: span.strided.sub(step.sums_block * span.size),
+                    target_rows: span.offsets,
+                    ahead: 0,
+                });
+            });
         }
     }
 

@@ -1,7 +1,8 @@
 //! Contractions of any shape, block by block.
 //!
-//! A *unit* is one block of rows, one of columns and one index of the batch. Units are numbered
-//! with the rows fastest, and each worker takes a range of them, or else a range of the depth.
+//! A *unit* is one block of rows, one of columns and one index of the batch, or several if their
+//! matrices are interleaved in the output. Units are numbered with the rows fastest, and each worker
+//! takes a range of them, or else a range of the depth.
 
 mod finish;
 mod scratch;
@@ -11,7 +12,7 @@ mod worker;
 
 pub(super) use strategy::orient;
 
-use super::axes::{LEFT, OUTPUT, RIGHT};
+use super::axes::{Axis, LEFT, OUTPUT, RIGHT};
 use super::budget::Budget;
 use super::problem::{Operands, Problem};
 use crate::Threads;
@@ -87,13 +88,13 @@ impl Blocked {
             fetches_right: budget.suits_intel
                 && !matches!(strategy.right, Right::InPlace(_))
                 && right_bytes > budget.near_bytes,
-            fetches_rows: !is_foreseen,
+            fetches_rows: !is_foreseen && bytes(rows * depth) > budget.foreseen_bytes,
             varied_prefetching: (lines != usual).then_some(lines != [0; 2]),
             may_stream: is_written_once
                 && bytes(rows * columns) > 4 * budget.far_bytes
                 && has_whole_lines(&problem),
             fetches_output: !strategy.is_staged && bytes(rows * columns) > budget.far_bytes,
-            units: problem.batch.len() * blocks[0] * blocks[1],
+            units: problem.batch.blocks() * blocks[0] * blocks[1],
             worker_bytes: layout.bytes(),
             problem,
             strategy,
@@ -113,12 +114,17 @@ impl Blocked {
 
     /// How many products of blocks there are.
     pub fn steps(&self) -> usize {
-        self.units.saturating_mul(self.depth_blocks())
+        self.units.saturating_mul(self.depth_blocks() * self.problem.batch.block_len())
     }
 
     /// Whether the left factor is packed with no transposition.
     pub fn copies_left(&self) -> bool {
         self.strategy.left == Left::Copied
+    }
+
+    /// Whether micro-kernels read the left factor where it is, several depths side by side.
+    pub fn reads_left_across_depths(&self) -> bool {
+        matches!(self.strategy.left, Left::InPlace(_)) && !self.strategy.uses_dots
     }
 
     pub fn workspace_bytes(&self) -> usize {
@@ -161,6 +167,7 @@ impl Blocked {
         };
         let sums = match (splits_depth, is_staged) {
             (true, _) => ", sums split between threads",
+            (false, true) if self.problem.batch.block_len() > 1 => ", sums staged and transposed",
             (false, true) => ", sums staged",
             (false, false) if self.may_stream => ", streaming stores if aligned",
             (false, false) => "",
@@ -200,12 +207,25 @@ impl Blocked {
     }
 }
 
-/// Whether each vector of an aligned output is a whole, aligned vector of memory.
+/// Whether non-temporal stores would fill whole cache lines of an aligned output.
+///
+/// With AVX-512 its runs may end halfway through a line, if the next column or the next run of rows
+/// supplies the other half before the write-combining buffer is flushed.
 fn has_whole_lines(problem: &Problem) -> bool {
     let Some(first) = problem.rows.axes.first() else { return false };
-    let is_whole = |elements: usize| (elements * problem.kernels.size).is_multiple_of(CACHE_LINE);
-    first.strides[OUTPUT] == problem.kernels.size as isize
-        && is_whole(first.tile)
-        && is_whole(first.extent)
-        && problem.kept_axes().skip(1).all(|axis| axis.strides[OUTPUT] % CACHE_LINE as isize == 0)
+    let size = problem.kernels.size;
+    let is_in_units = |unit: usize| {
+        [first.tile, first.extent].iter().all(|len| (len * size).is_multiple_of(unit))
+            && problem.kept_axes().skip(1).all(|axis| axis.strides[OUTPUT] % unit as isize == 0)
+    };
+    let continues =
+        |axis: &Axis| axis.strides[OUTPUT] == (first.extent * size) as isize && axis.tile > 1;
+    let pairs_halves = problem.kernels.vector_bytes() == CACHE_LINE
+        && first.tile >= first.extent
+        && [problem.columns.axes.first(), problem.rows.axes.get(1)]
+            .into_iter()
+            .flatten()
+            .any(continues);
+    first.strides[OUTPUT] == size as isize
+        && (is_in_units(CACHE_LINE) || pairs_halves && is_in_units(CACHE_LINE / 2))
 }

@@ -138,7 +138,8 @@ impl Layout {
             _ => rows * depth * kernels.size + vectors * CACHE_LINE,
         };
         let converts = problem.conversions.iter().any(|conversion| !conversion.is_identity());
-        let units = problem.batch.len() * problem.rows.blocks() * problem.columns.blocks();
+        let units = problem.batch.blocks() * problem.rows.blocks() * problem.columns.blocks();
+        let matrices = problem.batch.block_len();
         Self {
             rows,
             vectors,
@@ -152,8 +153,12 @@ impl Layout {
             }),
             packed_bytes: [left_bytes, right_pitch * right_parts],
             right_pitch,
-            sums_bytes: rows * columns * kernels.size,
+            sums_bytes: match matrices {
+                1 => rows * columns * kernels.size,
+                _ => odd_lines(rows * columns * kernels.size),
+            },
             sums_blocks: match strategy.is_staged {
+                true if matrices > 1 => matrices,
                 true if strategy.splits_depth => units,
                 true if problem.depth.blocks() > 1 => strategy.sweep,
                 is_staged => usize::from(is_staged),

@@ -4,6 +4,7 @@ use crate::contraction::axes::{Group, LEFT, OUTPUT, RIGHT};
 use crate::contraction::budget::{Budget, Tiling, Traffic};
 use crate::contraction::choices::Packing;
 use crate::contraction::problem::Problem;
+use crate::simd::CACHE_LINE;
 
 use super::window::Window;
 
@@ -19,6 +20,15 @@ const MOST_PARTS_IN_TURN: usize = 64;
 
 /// Factors are not swapped if that is estimated to take more than this many times as long.
 const MOST_SWAP_COST: f64 = 1.5;
+
+/// A right block of one part in this many of L2's budget fits L1 beside a panel of the left factor.
+const L1_RIGHT_SHARE: usize = 12;
+
+/// Fewer matrices than this, interleaved in the output, cannot be transposed in vectors.
+const LEAST_INTERLEAVED: usize = 4;
+
+/// The blocks of interleaved matrices keep room for this many tiles of columns.
+const INTERLEAVED_TILES: usize = 4;
 
 /// How kernels get a block of the left factor.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -62,6 +72,8 @@ pub(super) struct Strategy {
     /// The most blocks of rows that meet one block of the right factor in a row.
     pub sweep: usize,
     pub windows: [Window; 2],
+    /// Whether the tiles of a block go along the columns first. The whole right block then stays in L1.
+    pub has_columns_inner: bool,
 }
 
 /// Makes the factor that suits vectors best the left one, or with `swaps` the other if it comes close.
@@ -121,8 +133,11 @@ fn dot_axis(problem: &Problem) -> Option<usize> {
     let packs = (problem.depth.axes[position].strides.iter().zip(sizes).take(2))
         .any(|(&stride, size)| stride != size as isize);
     let least = if packs && rows.min(columns) > 1 { 16 } else { 2 };
-    let is_thin =
-        rows.min(columns) <= 4 && vectors >= least || rows.max(columns) <= 16 && vectors >= 8;
+    // Packing a matrix that is used once costs more than vectors that are partly empty.
+    let nearly_fills = problem.depth.axes[position].extent >= lanes - lanes / 4;
+    let is_thin = rows.min(columns) == 1 && nearly_fills
+        || rows.min(columns) <= 4 && vectors >= least
+        || rows.max(columns) <= 16 && vectors >= 8;
     is_thin.then_some(position)
 }
 
@@ -132,13 +147,13 @@ impl Strategy {
         if dot_axis(problem).is_some() && problem.rows.len() < problem.columns.len() {
             problem.transpose();
         }
-        let wish = order(problem, budget.choices.packing);
+        let access = order(problem, budget.choices.packing);
         let workers = budget.workers(threads, problem.cycles());
-        let (is_staged, splits_depth) = tile(problem, budget, wish, workers);
+        let (is_staged, splits_depth) = tile(problem, budget, access, workers);
 
         let [rows, columns, depth] = problem.dimensions();
         let size = problem.kernels.size;
-        let row_axis = row_axis_to_transpose(problem).filter(|_| wish == Wish::Packed);
+        let row_axis = row_axis_to_transpose(problem).filter(|_| access == LeftAccess::Packed);
         if let Some(position) = row_axis {
             problem.rows.axes[position..].rotate_left(1);
         }
@@ -151,10 +166,12 @@ impl Strategy {
 
         let steps = [LEFT, RIGHT].map(|factor| problem.depth.single_stride(factor));
         let unit = Some(size as isize);
-        let uses_dots = wish == Wish::Dots && steps[LEFT] == unit;
+        let uses_dots = access == LeftAccess::Dots && steps[LEFT] == unit;
         let left = match steps[LEFT] {
             Some(step) if uses_dots => Left::InPlace(step),
-            Some(step) if wish == Wish::InPlace && problem.rows.single_stride(LEFT) == unit => {
+            Some(step)
+                if access == LeftAccess::InPlace && problem.rows.single_stride(LEFT) == unit =>
+            {
                 Left::InPlace(step)
             }
             _ if row_axis.is_some()
@@ -167,7 +184,7 @@ impl Strategy {
         let right = choose_right(problem, budget, uses_dots);
 
         let (row_blocks, depth_blocks) = (problem.rows.blocks(), problem.depth.blocks());
-        let units = problem.batch.len() * problem.columns.blocks() * row_blocks;
+        let units = problem.batch.blocks() * problem.columns.blocks() * row_blocks;
         let packs_for_dots = uses_dots && right == Right::Columns;
         let tiers = 1 + usize::from(needs_tiers(problem));
         let padded_rows = problem.rows.block_len().next_multiple_of(problem.kernels.lanes);
@@ -181,32 +198,35 @@ impl Strategy {
             workers: workers.min(if splits_depth { depth_blocks } else { units }),
             splits_depth,
             sweep: match depth_blocks > 1 && !splits_depth {
+                _ if problem.batch.block_len() > 1 => 1,
                 // Reading the right factor again costs less than fetching the sums again.
                 true if problem.rows.block_len() >= 8 * columns && !packs_for_dots => 1,
                 true if is_staged => (budget.far_bytes / sums_bytes).clamp(1, row_blocks),
                 _ => row_blocks,
             },
             windows,
+            has_columns_inner: problem.columns.block_len() * problem.depth.block_len() * size
+                <= budget.near_bytes / L1_RIGHT_SHARE,
         }
     }
 }
 
 /// How the left factor is best read, if its strides turn out to allow it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Wish {
+enum LeftAccess {
     Packed,
     InPlace,
     Dots,
 }
 
 /// Puts first the axes along which blocks should be numbered.
-fn order(problem: &mut Problem, packing: Packing) -> Wish {
+fn order(problem: &mut Problem, packing: Packing) -> LeftAccess {
     let [rows, columns, depth] = problem.dimensions();
     let (kernels, sizes) = (problem.kernels, problem.sizes);
     if let Some(position) = dot_axis(problem).filter(|_| packing != Packing::Both) {
         problem.depth.axes.swap(0, position);
         problem.rows.sort_by(LEFT);
-        return Wish::Dots;
+        return LeftAccess::Dots;
     }
     if depth >= DEEP_PER_COLUMN * columns
         && problem.rows.contiguous_axis(LEFT, sizes[LEFT]).is_some()
@@ -228,11 +248,20 @@ fn order(problem: &mut Problem, packing: Packing) -> Wish {
         axis.strides[LEFT] == sizes[LEFT] as isize && axis.extent >= rows.min(2 * kernels.rows())
     });
     let is_deep = problem.depth.axes[0].extent >= depth.min(16);
-    if is_hardly_reused && has_long_runs && is_deep { Wish::InPlace } else { Wish::Packed }
+    if is_hardly_reused && has_long_runs && is_deep {
+        LeftAccess::InPlace
+    } else {
+        LeftAccess::Packed
+    }
 }
 
 /// Sets the tiles. Returns whether sums are staged, and whether workers share out the depth.
-fn tile(problem: &mut Problem, budget: &Budget, wish: Wish, workers: usize) -> (bool, bool) {
+fn tile(
+    problem: &mut Problem,
+    budget: &Budget,
+    access: LeftAccess,
+    workers: usize,
+) -> (bool, bool) {
     let [rows, columns, depth] = problem.dimensions();
     let (kernels, sizes) = (problem.kernels, problem.sizes);
     let (near, far) = (budget.near_bytes / kernels.size, budget.far_bytes / kernels.size);
@@ -245,9 +274,9 @@ fn tile(problem: &mut Problem, budget: &Budget, wish: Wish, workers: usize) -> (
     let is_shallow = columns <= SKINNY / 2
         && rows > 4 * kernels.rows()
         && problem.depth.contiguous_axis(LEFT, sizes[LEFT]).is_none();
-    let most_depth = match wish {
-        Wish::Dots => 8 * budget.depth,
-        Wish::InPlace if rows > 4 * kernels.rows() => budget.depth.min(16),
+    let most_depth = match access {
+        LeftAccess::Dots => 8 * budget.depth,
+        LeftAccess::InPlace if rows > 4 * kernels.rows() => budget.depth.min(16),
         _ if is_shallow && depth > budget.depth / 3 => budget.depth.div_ceil(12),
         _ => (left_len / rows.max(columns)).clamp(budget.depth, 4 * budget.depth),
     };
@@ -256,24 +285,30 @@ fn tile(problem: &mut Problem, budget: &Budget, wish: Wish, workers: usize) -> (
         least: 1,
         multiple: kernels.lanes,
         lanes: kernels.lanes,
-        is_flat: wish != Wish::Packed,
+        is_flat: access != LeftAccess::Packed,
         traffic: [traffic(LEFT, rows), traffic(RIGHT, columns)],
     };
     depth_tiling.apply(&mut problem.depth);
     let (block_depth, depth_blocks) = (problem.depth.block_len(), problem.depth.blocks());
 
+    let matrices = interleaved_matrices(problem, near);
     let is_scattered = 2 * run(&problem.rows, OUTPUT, sizes[OUTPUT]) < kernels.lanes.min(rows);
     // Parts of a sum that went straight to a large addend would each be rounded away.
-    let is_staged = wish == Wish::Dots
+    let is_staged = access == LeftAccess::Dots
         || !problem.can_write_directly()
         || needs_tiers(problem)
+        || matrices > 1
         || (is_scattered || problem.has_addend) && depth_blocks > 1;
+    let most_rows = match matrices {
+        1 => rows,
+        _ => rows.min(near / matrices / columns.min(INTERLEAVED_TILES * kernels.columns())),
+    };
     let mut row_tiling = Tiling {
-        most: budget.choices.rows.of((left_len / block_depth).min(budget.len).min(rows)),
-        least: if wish == Wish::Dots { 4 } else { kernels.lanes },
-        multiple: if wish == Wish::Dots { 4 } else { kernels.rows() },
+        most: budget.choices.rows.of((left_len / block_depth).min(budget.len).min(most_rows)),
+        least: if access == LeftAccess::Dots { 4 } else { kernels.lanes },
+        multiple: if access == LeftAccess::Dots { 4 } else { kernels.rows() },
         lanes: kernels.lanes,
-        is_flat: wish == Wish::InPlace,
+        is_flat: access == LeftAccess::InPlace,
         traffic: [traffic(LEFT, depth), traffic(OUTPUT, columns)],
     };
     row_tiling.apply(&mut problem.rows);
@@ -285,6 +320,7 @@ fn tile(problem: &mut Problem, budget: &Budget, wish: Wish, workers: usize) -> (
         (false, _) => near / 3,
     };
     let sums_len = match is_staged {
+        true if matrices > 1 => near / matrices,
         true if depth_blocks > 1 => far / 4,
         true => near,
         false => usize::MAX,
@@ -304,11 +340,15 @@ fn tile(problem: &mut Problem, budget: &Budget, wish: Wish, workers: usize) -> (
     };
     column_tiling.apply(&mut problem.columns);
 
-    let units =
-        |problem: &Problem| problem.batch.len() * problem.rows.blocks() * problem.columns.blocks();
+    let units = |problem: &Problem| {
+        problem.batch.blocks() * problem.rows.blocks() * problem.columns.blocks()
+    };
     let is_dot_like = units(problem) <= 4 && depth / 4 >= rows.max(columns);
     if workers > 1 && is_dot_like && depth_blocks >= 2 * workers {
         return (true, true);
+    }
+    if matrices > 1 {
+        problem.batch.axes[0].tile = matrices;
     }
     // Halve blocks until they share out evenly, or are too many for it to matter.
     while units(problem) < 8 * workers && !units(problem).is_multiple_of(workers) {
@@ -327,6 +367,20 @@ fn tile(problem: &mut Problem, budget: &Budget, wish: Wish, workers: usize) -> (
         }
     }
     (is_staged, false)
+}
+
+/// How many matrices of the batch are staged together, because they share the output's cache lines.
+fn interleaved_matrices(problem: &Problem, near_len: usize) -> usize {
+    let kernels = problem.kernels;
+    let Some(axis) = problem.batch.axes.first() else { return 1 };
+    let count = axis.extent.min(CACHE_LINE / kernels.size);
+    let suits = axis.strides[OUTPUT] == kernels.size as isize
+        && count >= LEAST_INTERLEAVED
+        && problem.can_write_directly()
+        && !problem.has_addend
+        && !needs_tiers(problem)
+        && count * kernels.rows() * INTERLEAVED_TILES * kernels.columns() <= near_len;
+    if suits { count } else { 1 }
 }
 
 fn needs_tiers(problem: &Problem) -> bool {
@@ -381,7 +435,7 @@ fn choose_right(problem: &Problem, budget: &Budget, uses_dots: bool) -> Right {
         }
         step => {
             step.saturating_mul(block_depth) <= budget.near_bytes / 8
-                || is_used_once && block_depth <= 32
+                || is_used_once && (block_depth <= 32 || block_columns <= problem.kernels.columns())
         }
     };
     if budget.choices.packing != Packing::Both

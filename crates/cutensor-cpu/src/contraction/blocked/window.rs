@@ -164,7 +164,7 @@ impl Window {
                 let mut from = from.offset(start as isize * stride);
                 if stride != self.size as isize {
                     let steps = (stride, self.size as isize);
-                    copy_strided(self.size, (from.cast_mut(), job.buffers.raw()), steps, count);
+                    copy_strided(self.size, (from.cast_mut(), job.buffers.raw()), steps, count, 0);
                     from = job.buffers.raw();
                 }
                 job.conversion.run(from, to.add(start * job.size), count, job.buffers);

@@ -16,6 +16,13 @@ use super::scratch::{Panel, Scratch};
 use super::strategy::{Left, Right};
 use super::window::Converting;
 
+/// Micro-kernels prefetch the output while they sum if a block has so many tiles of columns that it does
+/// not matter that the first few go without.
+const LEAST_TILES_FETCHED_IN_KERNEL: usize = 64;
+
+/// So few pairs of cache lines are requested at once without a stall.
+const FEW_LINES: usize = 2;
+
 /// The product of one block of each factor.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Step {
@@ -65,6 +72,16 @@ impl Step {
         }
     }
 
+    /// The same step in a later one of the `matrices` of its unit, whose first has `strides` to the next.
+    fn in_matrix(self, matrix: usize, matrices: usize, strides: Offsets) -> Self {
+        Self {
+            offsets: std::array::from_fn(|it| self.offsets[it] + matrix as isize * strides[it]),
+            sums_block: self.sums_block + matrix,
+            ends_sums: self.ends_sums && matrix + 1 == matrices,
+            ..self
+        }
+    }
+
     fn kept(&self, factor: usize) -> &Block {
         if factor == LEFT { &self.rows } else { &self.columns }
     }
@@ -86,23 +103,39 @@ fn steps(plan: &Blocked, units: Range<usize>, depths: Range<usize>) -> impl Iter
     sweeps.flat_map(move |sweep| {
         let (first, last, sweep_start) = (depths.start, depths.end - 1, sweep.start);
         let tier = plan.strategy.tier_blocks.unwrap_or(usize::MAX);
-        let pairs =
-            depths.clone().flat_map(move |depth| sweep.clone().map(move |unit| (unit, depth)));
-        pairs.map(move |(unit, depth)| Step {
-            sums_block: match plan.strategy.splits_depth {
-                true => unit,
-                false if first == last => 0,
-                false => unit - sweep_start,
-            },
-            starts_sums: (depth - first).is_multiple_of(tier),
-            carry: match (depth == last, depth - first >= tier) {
-                (true, has_carried) => has_carried.then_some(Carry::Last),
-                _ if !(depth - first + 1).is_multiple_of(tier) => None,
-                (false, false) => Some(Carry::First),
-                (false, true) => Some(Carry::Further),
-            },
-            ends_sums: depth == last && !plan.strategy.splits_depth,
-            ..Step::new(plan, unit, depth)
+        let batch = &plan.problem.batch;
+        let matrices = match batch.block_len() {
+            1 => 1,
+            _ => batch.block(sweep_start / row_blocks / plan.blocks[1]).len,
+        };
+        let (mut matrix, mut depth, mut unit) = (0, first, sweep_start);
+        let places = std::iter::from_fn(move || {
+            let place = (matrix < matrices).then_some((matrix, depth, unit));
+            (matrix, depth, unit) = match (unit + 1 < sweep.end, depth < last) {
+                (true, _) => (matrix, depth, unit + 1),
+                (false, true) => (matrix, depth + 1, sweep_start),
+                (false, false) => (matrix + 1, first, sweep_start),
+            };
+            place
+        });
+        places.map(move |(matrix, depth, unit)| {
+            Step {
+                sums_block: match plan.strategy.splits_depth {
+                    true => unit,
+                    false if first == last => 0,
+                    false => unit - sweep_start,
+                },
+                starts_sums: (depth - first).is_multiple_of(tier),
+                carry: match (depth == last, depth - first >= tier) {
+                    (true, has_carried) => has_carried.then_some(Carry::Last),
+                    _ if !(depth - first + 1).is_multiple_of(tier) => None,
+                    (false, false) => Some(Carry::First),
+                    (false, true) => Some(Carry::Further),
+                },
+                ends_sums: depth == last && !plan.strategy.splits_depth,
+                ..Step::new(plan, unit, depth)
+            }
+            .in_matrix(matrix, matrices, batch.first_strides())
         })
     })
 }
@@ -345,9 +378,19 @@ impl<'a> Worker<'a> {
         let mut lookahead =
             self.lookahead(step, next, (panels.len() - fetchers) * columns.div_ceil(width));
         let fetches_output = self.plan.fetches_output && !update.streams;
-        for column in (0..columns).step_by(width) {
-            tile.right_columns = right_columns.wrapping_add(column);
-            for (index, panel) in panels.iter().enumerate() {
+        let tiles = columns.div_ceil(width);
+        let fetches_in_kernel = fetches_output
+            && !strategy.has_columns_inner
+            && tiles >= LEAST_TILES_FETCHED_IN_KERNEL
+            && lookahead.per_tile <= FEW_LINES
+            && step.depth.len >= MAX_VECTORS * width;
+        let in_order = |a, b| if strategy.has_columns_inner { (b, a) } else { (a, b) };
+        let (outer_count, inner_count) = in_order(tiles, panels.len());
+        for outer in 0..outer_count {
+            for inner in 0..inner_count {
+                let (tile_column, index) = in_order(outer, inner);
+                let (column, panel) = (tile_column * width, &panels[index]);
+                tile.right_columns = right_columns.wrapping_add(column);
                 let (row_bytes, following) =
                     (panel.first_vector * vector_bytes, panels.get(index + 1));
                 if let Left::InPlace(step) = strategy.left {
@@ -364,15 +407,23 @@ impl<'a> Worker<'a> {
                     tile.output_columns = scratch.columns[OUTPUT][column..].as_ptr();
                     tile.segments = scratch.output_segments[panel.segments[0]..].as_ptr();
                 }
-                if fetches_output {
-                    let (panel, column) =
-                        following.map_or((&panels[0], column + width), |it| (it, column));
-                    self.fetch_output(tile.output, panel, column..columns.min(column + width));
-                }
                 tile.lines = match index < fetchers {
                     true => self.packed_right_lines(step, column + width),
                     false => lookahead.take(),
                 };
+                if fetches_in_kernel && index >= fetchers {
+                    for &offset in tile.lines.offsets.as_flattened() {
+                        prefetch(tile.lines.base.wrapping_offset(offset));
+                    }
+                    tile.lines = self.output_lines(step, panel, tile_column);
+                } else if fetches_output {
+                    let (panel, column) = match strategy.has_columns_inner {
+                        true if column + width < columns => (panel, column + width),
+                        true => (following.unwrap_or(panel), 0),
+                        false => following.map_or((&panels[0], column + width), |it| (it, column)),
+                    };
+                    self.fetch_output(tile.output, panel, column..columns.min(column + width));
+                }
                 // SAFETY: the tile lies within the step's blocks, as the tables describe them.
                 unsafe { kernels.tile(panel.vectors, width.min(columns - column))(&tile) };
             }
@@ -402,17 +453,36 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// The offset of a segment's last lane. Memory is written upwards, so that is what reaches a new line.
+    #[inline]
+    fn segment_end(&self, segment: &Segment) -> isize {
+        let Kernels { lanes, width, size, .. } = *self.plan.problem.kernels;
+        let last_lane = (segment.mask.ilog2() as usize).min(lanes * width - 1);
+        segment.offset.wrapping_add((last_lane * (size >> (width - 1))) as isize)
+    }
+
+    /// Cache lines that later tiles of `panel` will write, for a micro-kernel to prefetch. Successive
+    /// tiles take the panel's segments in turn, each for the columns of as many tiles.
+    #[inline]
+    fn output_lines(&self, step: &Step, panel: &Panel, tile: usize) -> Lines<'_> {
+        let segments = &self.scratch.output_segments[panel.segments[0]..panel.segments[1]];
+        let (width, turn) = (self.plan.problem.kernels.columns(), tile % segments.len());
+        let first = (tile - turn + segments.len()) * width;
+        let count = (segments.len() * width).min(2 * step.depth.len);
+        let columns = self.scratch.columns[OUTPUT].get(first..step.columns.len.min(first + count));
+        let offset = step.offsets[OUTPUT].wrapping_add(self.segment_end(&segments[turn]));
+        Lines {
+            base: self.operands.at(OUTPUT, offset),
+            offsets: columns.unwrap_or(&[]).as_chunks().0,
+        }
+    }
+
     /// Asks for the cache lines that a later tile will write.
     #[inline]
     fn fetch_output(&self, output: *const u8, panel: &Panel, columns: Range<usize>) {
         let Some(columns) = self.scratch.columns[OUTPUT].get(columns) else { return };
-        let Kernels { lanes, width, size, .. } = *self.plan.problem.kernels;
         for segment in &self.scratch.output_segments[panel.segments[0]..panel.segments[1]] {
-            // Memory is written upwards, so it is the end of a segment that reaches a new line.
-            let last_lane = (segment.mask.ilog2() as usize).min(lanes * width - 1);
-            let end = output
-                .wrapping_offset(segment.offset)
-                .wrapping_add(last_lane * (size >> (width - 1)));
+            let end = output.wrapping_offset(self.segment_end(segment));
             for &column in columns {
                 prefetch(end.wrapping_offset(column));
             }

@@ -1,6 +1,7 @@
 //! Sums that are vectorised along the depth, for outputs too thin to fill a tile.
 
-use crate::simd::{CACHE_LINE, MAX_LANES, Real, Vector, prefetch};
+use super::tile::signs;
+use crate::simd::{CACHE_LINE, MAX_LANES, Real, Vector, from_lanes, keep_rolled, prefetch};
 
 /// Rows that share each load of the right factor.
 const ROWS: usize = 4;
@@ -100,59 +101,100 @@ unsafe fn tile<V: Vector, const WIDTH: usize, const SUMS: usize>(
                     prefetch(coming.wrapping_add(asked));
                     asked += CACHE_LINE;
                 }
+                keep_rolled();
                 step!(from => V::load(from.add(index * V::BYTES)));
                 index += 1;
             }
             while asked < row_bytes {
                 prefetch(coming.wrapping_add(asked));
                 asked += CACHE_LINE;
+                keep_rolled();
             }
+            keep_rolled();
         }
         for index in index..whole {
             step!(from => V::load(from.add(index * V::BYTES)));
+            keep_rolled();
         }
         if rest > 0 {
             let mask = V::mask((1 << rest) - 1);
             step!(from => V::zero().load_masked(from.add(whole * V::BYTES), mask));
         }
 
-        let mut totals = [[V::Real::default(); 2]; ROWS];
-        unrolled!(row < ROWS, { totals[row] = total::<V, WIDTH>(sums[row], dots.conjugates) });
-        let first = dots.sums.add(first_column * dots.column_bytes);
-        for (row, total) in (first_row..).zip(&totals[..row_count]) {
+        let first = dots.sums.add(first_column * dots.column_bytes).cast::<V::Real>();
+        let to = first.add(first_row * WIDTH);
+        if const { WIDTH == 2 } {
+            let [left, right] = dots.conjugates;
+            let (real, imaginary) = (signs::<V>(false, left == right), signs::<V>(right, left));
+            unrolled!(half < 2, {
+                let ([a, b], [c, d]) = (sums[2 * half], sums[2 * half + 1]);
+                let parts = [a.mul(real), b.mul(imaginary), c.mul(real), d.mul(imaginary)];
+                let count = (WIDTH * row_count).saturating_sub(half * ROWS);
+                write(totals(parts), to.wrapping_add(half * ROWS), count, dots.accumulates);
+            });
+        } else {
             unrolled!(sum < SUMS, {
-                let column = first.add(sum / WIDTH * dots.column_bytes).cast::<V::Real>();
-                let to = column.add(row * WIDTH + sum % WIDTH);
-                *to = if dots.accumulates { total[sum].plus(*to) } else { total[sum] };
+                let column = [sums[0][sum], sums[1][sum], sums[2][sum], sums[3][sum]];
+                write(
+                    totals(column),
+                    to.byte_add(sum * dots.column_bytes),
+                    row_count,
+                    dots.accumulates,
+                );
             });
         }
     }
 }
 
-/// The totals of two real sums, or the two parts of one complex sum.
+/// The horizontal sum of each vector. Together they take a third of the shuffles that they would singly.
 #[inline(always)]
-unsafe fn total<V: Vector, const WIDTH: usize>(
-    sums: [V; 2],
-    conjugates: [bool; 2],
-) -> [V::Real; 2] {
-    let mut lanes = [V::Real::default(); MAX_LANES];
-    // SAFETY: the caller has `V`'s instructions, and `lanes` holds any vector.
-    unsafe {
-        let [mut first, mut second] = sums;
-        if const { WIDTH == 2 } {
-            let [left, right] = conjugates;
-            first = first.mul(super::tile::signs(false, left == right));
-            second = second.mul(super::tile::signs(right, left));
+unsafe fn totals<V: Vector>([a, b, c, d]: [V; ROWS]) -> [V::Real; ROWS] {
+    /// The even lanes add up to the sum of `even`, and the odd lanes to that of `odd`.
+    #[inline(always)]
+    unsafe fn paired<V: Vector>(even: V, odd: V) -> V {
+        // SAFETY: the caller has `V`'s instructions.
+        unsafe {
+            let [low, high] = even.zip::<V::Real>(odd);
+            low.add(high)
         }
-        let [low, high] = first.zip::<V::Real>(second);
-        low.add(high).store(lanes.as_mut_ptr().cast());
     }
-    // Even lanes now belong to the first sum and odd lanes to the second.
-    unrolled!(round < V::LANES.ilog2() as usize - 1, {
+    let mut lanes = [V::Real::default(); MAX_LANES];
+    // SAFETY: the caller has `V`'s instructions, and `lanes` holds any vector, or two of two lanes.
+    unsafe {
+        if const { V::LANES == 2 } {
+            paired(a, b).store(lanes.as_mut_ptr().cast());
+            paired(c, d).store(lanes.as_mut_ptr().add(2).cast());
+        } else {
+            paired(paired(a, c), paired(b, d)).store(lanes.as_mut_ptr().cast());
+        }
+    }
+    unrolled!(round < V::LANES.div_ceil(ROWS).ilog2() as usize, {
         let half = V::LANES >> (round + 1);
         for lane in 0..half {
             lanes[lane] = lanes[lane].plus(lanes[lane + half]);
         }
     });
-    [lanes[0], lanes[1]]
+    from_lanes(|lane| lanes[lane])
+}
+
+/// Writes or adds the first `count` of `totals`.
+///
+/// # Safety
+///
+/// So many are valid at `to`.
+#[inline(always)]
+unsafe fn write<T: Real>(totals: [T; ROWS], to: *mut T, count: usize, accumulates: bool) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if count >= ROWS {
+            let to = to.cast::<[T; ROWS]>();
+            *to = if accumulates { from_lanes(|it| totals[it].plus((*to)[it])) } else { totals };
+            return;
+        }
+        for (index, &total) in std::hint::black_box(&totals).iter().take(count).enumerate() {
+            let to = to.add(index);
+            *to = if accumulates { total.plus(*to) } else { total };
+            keep_rolled();
+        }
+    }
 }

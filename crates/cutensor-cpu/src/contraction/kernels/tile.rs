@@ -4,7 +4,13 @@
 //! real columns, so the loop over the depth is the real one, and signs are settled once after it.
 
 use super::{MAX_VECTORS, REAL_COLUMNS, Raw, Segment};
-use crate::simd::{Real, Vector, prefetch};
+use crate::simd::{CACHE_LINE, Narrow, Real, Vector, keep_rolled, prefetch};
+
+/// A tile of fewer sums than this would wait for each FMA in turn, so it splits each into so many chains.
+const CHAINS: usize = 4;
+
+/// A shorter sum overlaps with the next tile's.
+const LEAST_CHAINED_DEPTH: usize = 32;
 
 /// How a sum becomes an element of the output.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,7 +23,8 @@ pub(in super::super) struct Update {
     pub beta: Option<Raw>,
     /// Whether the left and the right factor are conjugated.
     pub conjugates: [bool; 2],
-    /// Whether whole vectors are written past the cache. They must then be aligned.
+    /// Whether stores are non-temporal. Segments must then be aligned, and be whole vectors, or whole halves
+    /// of vectors that fill a cache line.
     pub streams: bool,
 }
 
@@ -135,10 +142,39 @@ unsafe fn sum<V: Vector, const WIDTH: usize, const VECTORS: usize, const COLUMNS
         let mut along = 0;
         macro_rules! step {
             ($last:ident => $load:expr) => {
-                multiply_add!(sums, left, columns, along, $last => $load);
+                step!(sums, $last => $load)
+            };
+            ($sums:ident, $last:ident => $load:expr) => {
+                multiply_add!($sums, left, columns, along, $last => $load);
                 left = left.wrapping_offset(tile.left_step);
                 along = opaque(along.wrapping_add(tile.right_step));
             };
+        }
+        if const { VECTORS == 1 && COLUMNS * WIDTH < CHAINS && V::BYTES > size_of::<Narrow>() } {
+            let (mask, mut lines) = (V::mask(tile.left_mask), tile.lines.offsets.iter());
+            if tile.depth >= LEAST_CHAINED_DEPTH {
+                let mut chains = [*sums; CHAINS];
+                for _ in 0..tile.depth / CHAINS {
+                    for &offset in lines.by_ref().take(CHAINS).flatten() {
+                        prefetch(tile.lines.base.wrapping_offset(offset));
+                        keep_rolled();
+                    }
+                    unrolled!(chain < CHAINS, {
+                        let chain = &mut chains[chain];
+                        step!(chain, last => V::zero().load_masked(last, mask));
+                    });
+                }
+                unrolled!(column < COLUMNS * WIDTH, {
+                    let [a, b, c, d] = &chains;
+                    sums[0][column] =
+                        a[0][column].add(b[0][column]).add(c[0][column].add(d[0][column]));
+                });
+                for _ in 0..tile.depth % CHAINS {
+                    step!(last => V::zero().load_masked(last, mask));
+                    keep_rolled();
+                }
+                return;
+            }
         }
         if tile.left_mask != Segment::WHOLE {
             let mask = V::mask(tile.left_mask);
@@ -239,7 +275,16 @@ unsafe fn write<V: Vector, const WIDTH: usize, const COLUMNS: usize>(
                 }
                 unrolled!(column < COLUMNS, { values[column] = values[column].add(terms[column]) });
             }
-            if segment.mask != Segment::WHOLE {
+            if const { V::BYTES == CACHE_LINE } && tile.update.streams {
+                unrolled!(half < 2, {
+                    if segment.mask >> (half * V::LANES / 2) & 1 == 1 {
+                        unrolled!(column < COLUMNS, {
+                            values[column]
+                                .stream_half(half, output.wrapping_offset(offsets[column]));
+                        });
+                    }
+                });
+            } else if segment.mask != Segment::WHOLE {
                 unrolled!(column < COLUMNS, {
                     values[column].store_masked(output.wrapping_offset(offsets[column]), mask);
                 });

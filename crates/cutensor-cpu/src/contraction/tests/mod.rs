@@ -14,6 +14,7 @@ use num_complex::Complex;
 use super::budget::Budget;
 use super::problem::Problem;
 use super::{Choices, Contraction};
+use crate::simd::CACHE_LINE;
 use crate::{Isa, Threads};
 use case::{Addend, Case};
 use generate::{Types, dense, random, uniform};
@@ -237,6 +238,62 @@ fn large_outputs_are_streamed_whether_aligned_or_not() {
         case.output = case::Operand::new(&mut rng, case.output.tensor, &case.output.modes, shift);
         assert!(check(&case, &[(6, 2)]).iter().any(|(_, why)| why.contains("streaming")));
     }
+}
+
+#[test]
+fn runs_that_end_within_a_cache_line_are_streamed_in_halves() {
+    let mut rng = Rng::with_seed(12);
+    for dtype in FLOATS {
+        let run = 3 * CACHE_LINE / 2 / dtype.size();
+        let case = dense(&mut rng, "kca,bk->cba", &[run, 22, 41, 5], uniform(dtype));
+        for (isa, why) in check(&case, &[(6, 1), (6, 2)]) {
+            assert_eq!(why.contains("streaming"), isa == Isa::Avx512, "{dtype} is {why}");
+        }
+    }
+}
+
+#[test]
+fn matrices_that_are_interleaved_in_the_output_are_transposed_into_it() {
+    let mut rng = Rng::with_seed(13);
+    let shapes: [(&str, &[usize]); 4] = [
+        ("bkm,bkn->nmb", &[37, 5, 70, 31]),
+        ("bmk,bk->mb", &[21, 40, 19]),
+        ("bmk,bkn->mnb", &[6, 600, 9, 7]),
+        ("ambk,bkna->amnb", &[3, 5, 4, 23, 13]),
+    ];
+    for (equation, extents) in shapes {
+        for dtype in [DType::F32, DType::F64, DType::ComplexF32, DType::ComplexF64, DType::U32] {
+            let mut case = dense(&mut rng, equation, extents, uniform(dtype));
+            case.scalars[0] = case::random_number(&mut rng, dtype);
+            let explanations = check(&case, &[(0, 1), (1, 3)]);
+            assert!(
+                explanations.iter().all(|(_, why)| why.contains("staged and transposed")),
+                "{explanations:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn thin_tiles_and_dot_products_are_right_at_every_remainder() {
+    let mut rng = Rng::with_seed(14);
+    for dtype in FLOATS.into_iter().chain([DType::U32, DType::U64]) {
+        for (rows, depth) in (1..10).zip(30..) {
+            for columns in 1..4 {
+                for equation in ["km,kn->nm", "mk,nk->nm"] {
+                    let extents = [depth, rows + 1, columns];
+                    check(&dense(&mut rng, equation, &extents, uniform(dtype)), &[(0, 1)]);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn micro_kernels_prefetch_wide_outputs_within_their_tables() {
+    let mut rng = Rng::with_seed(15);
+    let case = dense(&mut rng, "kba,nk->bna", &[21, 12, 25, 1021], uniform(DType::F32));
+    check(&case, &[(2, 1)]);
 }
 
 #[test]

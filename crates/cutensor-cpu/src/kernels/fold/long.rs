@@ -1,10 +1,10 @@
 //! Folds with vectors within each line, wherever the lines are.
 
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, transmute_copy};
 
-use super::{combined, one_term, spliced, terms};
+use super::{Sources, combined, one_term, spilled, spliced, terms};
 use crate::kernels::{Block, for_each_group};
-use crate::simd::keep_rolled;
+use crate::simd::{Narrow, Zip, keep_rolled};
 
 /// How many elements of a line are summed apart before they join the rest, to keep errors small.
 const STRETCH: usize = 1024;
@@ -17,8 +17,25 @@ struct Held(MaybeUninit<[u8; HELD_BYTES]>);
 
 /// Combines in a tree. It is apart so that the loop before it is vectorised at full width.
 #[inline(always)]
-fn total<T: Copy, const N: usize>(lanes: [T; N], combine: impl Fn(T, T) -> T) -> T {
-    let mut lanes = std::hint::black_box(lanes);
+fn total<T: Copy, const N: usize, const NARROW: usize>(
+    lanes: [T; N],
+    combine: impl Fn(T, T) -> T + Copy,
+) -> T {
+    let mut lanes = spilled(lanes);
+    if const { size_of::<T>() < 4 } {
+        // The compiler would take so many lanes apart, so they are kept in vectors of 16 bytes.
+        // SAFETY: `NARROW` of `T` make such a vector, which every processor has, and `N` make four.
+        unsafe {
+            let [a, b, c, d]: [[T; NARROW]; 4] = transmute_copy(&lanes);
+            let mut rest = combined(combined(a, b, combine), combined(c, d, combine), combine);
+            unrolled!(_round < NARROW.ilog2() as usize, {
+                let vector: Narrow = transmute_copy(&rest);
+                let [low, high] = vector.zip::<T>(vector);
+                rest = combined(transmute_copy(&low), transmute_copy(&high), combine);
+            });
+            return spilled(rest)[0];
+        }
+    }
     unrolled!(round < N.ilog2() as usize, {
         let half = N >> (round + 1);
         for lane in 0..half {
@@ -32,13 +49,13 @@ fn total<T: Copy, const N: usize>(lanes: [T; N], combine: impl Fn(T, T) -> T) ->
 ///
 /// As for a [`Kernel`](super::Kernel), but the target is one accumulator for each line.
 #[inline(always)]
-pub unsafe fn fold_along<T: Copy, Y: Copy, const N: usize>(
+pub unsafe fn fold_along<T: Copy, Y: Copy, const N: usize, const NARROW: usize>(
     block: &Block,
     identity: T,
     combine: impl Fn(T, T) -> T + Copy,
     term: impl Fn(T, Y) -> T + Copy,
 ) {
-    let Block { target, sources, width, lines } = *block;
+    let (Block { target, width, lines, .. }, sources) = (*block, Sources::of(block));
     // SAFETY: every group read ends within the width.
     unsafe {
         for line in 0..lines {
@@ -69,7 +86,8 @@ pub unsafe fn fold_along<T: Copy, Y: Copy, const N: usize>(
                 // The last group overlaps the one before it.
                 let last = terms(sources, line, width - N, term);
                 let last = spliced([identity; N], width.wrapping_neg() % N, last);
-                result = combine(result, total(combined(lanes, last, combine), combine));
+                result =
+                    combine(result, total::<T, N, NARROW>(combined(lanes, last, combine), combine));
             }
             target.write(0, line, [result]);
         }
@@ -85,7 +103,7 @@ pub unsafe fn fold_across<T: Copy, Y: Copy, const N: usize>(
     combine: impl Fn(T, T) -> T + Copy,
     term: impl Fn(T, Y) -> T + Copy,
 ) {
-    let Block { target, sources, width, lines } = *block;
+    let (Block { target, width, lines, .. }, sources) = (*block, Sources::of(block));
     // SAFETY: every group ends within the width. Partial results are written before they are read.
     unsafe {
         if width < N {

@@ -6,7 +6,7 @@ mod short;
 use cutensor_core::{DType, ReductionOp};
 use num_complex::Complex;
 
-use super::{Kernel, Slot, least_width};
+use super::{Block, Kernel, Slot, least_width};
 use crate::Isa;
 use crate::math::vector::{greatest, least};
 use crate::simd::{Narrow, from_lanes};
@@ -43,24 +43,38 @@ macro_rules! short_along {
     }};
 }
 
+/// The [`Folds`] that use the kernels for long lines on short ones too.
+macro_rules! long_folds {
+    ($isa:tt, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr, $term:expr) => {{
+        const N: usize = least_width(size_of::<$T>());
+        let along = kernel!($isa, |block| {
+            long::fold_along::<_, _, N, { 16 / size_of::<$T>() }>(
+                block,
+                $identity,
+                |$x: $T, $y: $T| $combined,
+                $term,
+            )
+        });
+        let across = kernel!($isa, |block| {
+            long::fold_across::<_, _, N>(block, |$x: $T, $y: $T| $combined, $term)
+        });
+        Folds { along, across, short_along: along, short_across: across }
+    }};
+}
+
 macro_rules! folds {
     ($isa:tt, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr) => {
         folds!(narrow $isa, $T, $identity, |$x, $y| $combined, |x: $T, (): ()| x)
     };
     ($vectors:ident $isa:tt, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr, $term:expr) => {
         Folds {
-            along: kernel!($isa, |block| {
-                long::fold_along::<_, _, { least_width(size_of::<$T>()) }>(block, $identity, |$x: $T, $y: $T| $combined, $term)
-            }),
-            across: kernel!($isa, |block| {
-                long::fold_across::<_, _, { least_width(size_of::<$T>()) }>(block, |$x: $T, $y: $T| $combined, $term)
-            }),
             short_along: kernel!($isa, |block| {
                 short_along!($vectors, $T, block, $identity, |$x: $T, $y: $T| $combined, $term)
             }),
             short_across: kernel!($isa, |block| {
                 short::fold_across::<_, _, { least_width(size_of::<$T>()) }>(block, $identity, |$x: $T, $y: $T| $combined, $term)
             }),
+            ..long_folds!($isa, $T, $identity, |$x, $y| $combined, $term)
         }
     };
 }
@@ -103,9 +117,29 @@ pub fn folds(isa: Isa, reduction: ReductionOp, dtype: DType) -> Option<Folds> {
     })
 }
 
-/// The kernels that sum the products of two sources, for the types that have them.
+/// The kernels that sum the products of two sources, for the types that have them. The complex ones
+/// are slow on short lines.
 pub fn dot_products(isa: Isa, dtype: DType) -> Option<Folds> {
-    Some(with_type!(dtype, T in floats, folds!(wide isa, T, 0.0, |x, y| x + y, |x: T, y: T| x * y)))
+    Some(with_type!(dtype.real(), T in floats, match dtype.is_complex() {
+        false => folds!(wide isa, T, 0.0, |x, y| x + y, |x: T, y: T| x * y),
+        true => long_folds!(isa, Complex<T>, Complex::ZERO, |x, y| x + y, |x: Complex<T>, y: Complex<T>| x * y),
+    }))
+}
+
+/// What a fold reads.
+#[derive(Clone, Copy)]
+struct Sources {
+    x: Slot,
+    y: Slot,
+    /// See [`Block::prefetch_bound`].
+    requesting: usize,
+}
+
+impl Sources {
+    #[inline(always)]
+    fn of(block: &Block) -> Self {
+        Self { x: block.sources[0], y: block.sources[1], requesting: block.prefetch_bound() }
+    }
 }
 
 /// # Safety
@@ -113,15 +147,17 @@ pub fn dot_products(isa: Isa, dtype: DType) -> Option<Folds> {
 /// The group is in both slots.
 #[inline(always)]
 unsafe fn terms<T: Copy, Y: Copy, const N: usize>(
-    [x, y, _]: [Slot; 3],
+    Sources { x, y, requesting }: Sources,
     line: usize,
     position: usize,
     term: impl Fn(T, Y) -> T,
 ) -> [T; N] {
     // SAFETY: as the caller promises.
     let (x, y) = unsafe {
-        x.request::<T, N>(line, position);
-        y.request::<Y, N>(line, position);
+        if position < requesting {
+            x.request::<T, N>(line, position);
+            y.request::<Y, N>(line, position);
+        }
         (x.read::<T, N>(line, position), y.read::<Y, N>(line, position))
     };
     from_lanes(|lane| term(x[lane], y[lane]))
@@ -132,7 +168,7 @@ unsafe fn terms<T: Copy, Y: Copy, const N: usize>(
 /// The element is in both slots.
 #[inline(always)]
 unsafe fn one_term<T, Y>(
-    [x, y, _]: [Slot; 3],
+    Sources { x, y, .. }: Sources,
     line: usize,
     position: usize,
     term: impl Fn(T, Y) -> T,
@@ -145,6 +181,15 @@ unsafe fn one_term<T, Y>(
 #[inline(always)]
 fn combined<T: Copy, const N: usize>(x: [T; N], y: [T; N], combine: impl Fn(T, T) -> T) -> [T; N] {
     from_lanes(|lane| combine(x[lane], y[lane]))
+}
+
+/// Passes `lanes` through memory, so that the compiler cannot take apart the vectors that computed them.
+#[inline(always)]
+fn spilled<T: Copy>(lanes: T) -> T {
+    /// A store that crosses cache lines is not forwarded to the loads that follow.
+    #[repr(align(64))]
+    struct Aligned<T>(T);
+    std::hint::black_box(&Aligned(lanes)).0
 }
 
 /// `before` in the first `count` lanes, and `after` in the rest.

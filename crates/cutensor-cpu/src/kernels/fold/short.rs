@@ -3,7 +3,7 @@
 
 use std::mem::transmute_copy;
 
-use super::{combined, one_term, terms};
+use super::{Sources, combined, one_term, spilled, terms};
 use crate::kernels::Block;
 use crate::simd::{CACHE_LINE, Select, Zip, from_lanes, keep_rolled};
 
@@ -40,7 +40,8 @@ pub unsafe fn fold_along<V: Zip + Select, T: Copy, Y: Copy, const N: usize>(
     combine: impl Fn(T, T) -> T + Copy,
     term: impl Fn(T, Y) -> T + Copy,
 ) {
-    let Block { target, sources: sources @ [x, y, _], width, lines } = *block;
+    let Block { target, width, lines, .. } = *block;
+    let sources @ Sources { x, y, requesting } = Sources::of(block);
     // The vector that ends a line overlaps the one before it, or else the next lines.
     let (whole, last) = ((width - 1) / N * N, width.saturating_sub(N));
     let is_new: V = match width < N {
@@ -56,8 +57,10 @@ pub unsafe fn fold_along<V: Zip + Select, T: Copy, Y: Copy, const N: usize>(
             let first = done.min(vectorised - N);
             // Together, the vectors of one step cover as many bytes as they ask for ahead.
             let step = |position: usize, flat: usize| -> [[T; N]; N] {
-                x.request::<[T; N], N>(first, flat);
-                y.request::<[Y; N], N>(first, flat);
+                if flat < requesting {
+                    x.request::<[T; N], N>(first, flat);
+                    y.request::<[Y; N], N>(first, flat);
+                }
                 from_lanes(
                     #[inline(always)]
                     |line| {
@@ -115,7 +118,7 @@ pub unsafe fn fold_across<T: Copy, Y: Copy, const N: usize>(
     combine: impl Fn(T, T) -> T + Copy,
     term: impl Fn(T, Y) -> T + Copy,
 ) {
-    let Block { target, sources, width, lines } = *block;
+    let (Block { target, width, lines, .. }, sources) = (*block, Sources::of(block));
     // A vector holds as many whole lines as fit. What its further lanes gather is dropped.
     let (step, total) = (N / width * width, width * lines);
     let (mut lanes, mut position) = ([identity; N], 0);
@@ -136,7 +139,7 @@ pub unsafe fn fold_across<T: Copy, Y: Copy, const N: usize>(
             position += step;
             keep_rolled();
         }
-        let lanes = std::hint::black_box(lanes);
+        let lanes = spilled(lanes);
         for column in 0..width {
             let mut result = lanes[column];
             for lane in (column + width..step).step_by(width) {

@@ -6,10 +6,10 @@ use cutensor_core::program::Instruction::*;
 use cutensor_core::{ErrorKind, ReductionOp};
 use fastrand::Rng;
 
-use super::harness::{Problem, Push};
-use crate::Isa;
+use super::harness::{Problem, Push, run};
 use crate::caches::Caches;
 use crate::loops::LoopPlan;
+use crate::{HostBuffer, Isa};
 
 const COPY: Problem<'static> = Problem {
     inputs: &[("abc", F32)],
@@ -104,6 +104,56 @@ fn exchanges_and_updates_in_place() {
         is_in_place: true,
         ..COPY
     });
+}
+
+#[test]
+fn replays_the_tiles_of_long_lines() {
+    let program = &|push: Push<'_>| {
+        let product = push(Binary(Mul, 0, 2));
+        let sum = push(Binary(Add, product, 1));
+        let is_greater = push(Binary(Greater, sum, 3));
+        let chosen = push(Select(is_greater, 0, sum));
+        vec![
+            (push(Scale { scalar: 1, value: chosen }), None),
+            (push(Cast(I16, sum)), None),
+            (0, None),
+        ]
+    };
+    let inputs = &[("abc", F32), ("ac", F32), ("ab", F32), ("", F32)];
+    let problem = Problem { inputs, outputs: &["abc"; 3], program, ..COPY };
+    for (seed, length) in (0..).zip([8192, 9001, 12_288, 20_011]) {
+        problem.check(&[2, 3, length], 0);
+        problem.check(&[1, 2, length], seed);
+    }
+    let program = &|push: Push<'_>| vec![(push(Binary(Sub, 0, 1)), None), (1, None)];
+    let inputs = &[("abc", F64); 2];
+    Problem { inputs, outputs: &["abc"; 2], program, is_in_place: true, ..COPY }
+        .check(&[1, 1, 20_011], 0);
+}
+
+#[test]
+fn streams_tiles_of_scattered_cache_lines() {
+    let labels = "abcdefghijklmnop";
+    let input: Vec<u32> = (0..1 << labels.len()).collect();
+    for order in ["mbijfpdnceklogha", "kdpbmafnhcoigjle"] {
+        let nest =
+            Problem { inputs: &[(labels, I32)], outputs: &[order], ..COPY }.nest(&[2; 16], 0);
+        let source = |place: usize| -> u32 {
+            let bits = order.bytes().rev().enumerate().filter(|(bit, _)| place >> bit & 1 == 1);
+            bits.map(|(_, label)| 1 << (b'p' - label)).sum()
+        };
+        let expected: Vec<_> =
+            (0..input.len()).flat_map(|place| source(place).to_ne_bytes()).collect();
+        for isa in Isa::available() {
+            let mut plan = LoopPlan::new(&nest, &|| 1, None, isa).unwrap();
+            plan.streams = true;
+            // Only an aligned output takes that path.
+            let mut output = HostBuffer::zeroed(expected.len()).unwrap();
+            let to = output.as_mut_slice().as_mut_ptr().expose_provenance();
+            run(&plan, &[input.as_ptr().expose_provenance()], &[to]);
+            assert!(output.as_slice() == expected, "{order}: {}", plan.describe());
+        }
+    }
 }
 
 #[test]

@@ -160,6 +160,12 @@ pub fn unless<T: Real>(condition: bool, value: T) -> T {
     choose(condition, T::of(f64::NAN), value)
 }
 
+/// `x`, or `other` if that is NaN.
+#[inline(always)]
+pub fn or_if_nan<T: Real>(x: T, other: T) -> T {
+    std::hint::select_unpredictable(x.partial_cmp(&x).is_none(), other, x)
+}
+
 /// The lesser, or NaN if either is. −0 is less than 0.
 #[inline(always)]
 pub fn least<T: Real>(x: T, y: T) -> T {
@@ -299,13 +305,28 @@ fn split_positive<T: Real>(x: T) -> (T, T) {
     (fraction, choose(is_tiny, exponent - T::of(60.0), exponent))
 }
 
-/// log(1 + f) − f + `addend`, where 1 + f is between √½ and √2.
+/// log(1 + f) − f + `addend`, where 1 + f is between √½ and 1½.
 #[inline(always)]
 fn log_series<T: Real, const BYTES: usize>(f: T, addend: T) -> T {
+    if const { T::IS_SINGLE } {
+        // A minimax fit of (log(1 + f) − f + ½f²)/f³. Estrin's scheme halves the latency of a division
+        // and a series, which is what limits these kernels.
+        const FIT: [[f64; 2]; 4] = [
+            [0.3333347, -0.25001097],
+            [0.19991347, -0.16607568],
+            [0.14389426, -0.1348032],
+            [0.116937265, -0.055712514],
+        ];
+        let (fma, square) = (multiply_add::<T, BYTES>, f * f);
+        let low =
+            fma(square, fitted::<T, BYTES>(f, &FIT[1], &[]), fitted::<T, BYTES>(f, &FIT[0], &[]));
+        let high =
+            fma(square, fitted::<T, BYTES>(f, &FIT[3], &[]), fitted::<T, BYTES>(f, &FIT[2], &[]));
+        return fma(square * f, fma(square * square, high, low), fma(square, T::of(-0.5), addend));
+    }
     // log(1 + f) = 2 atanh(s), arranged so that the rounded terms are small beside f.
     let s = f / (T::of(2.0) + f);
-    let degree = if T::IS_SINGLE { 3 } else { 9 };
-    let series = polynomial::<T, BYTES>(s * s, degree, |power| 2.0 / (2 * power + 3) as f64);
+    let series = polynomial::<T, BYTES>(s * s, 9, |power| 2.0 / (2 * power + 3) as f64);
     let half_square = T::of(0.5) * f * f;
     let tail = multiply_add::<T, BYTES>(s * s, series, half_square);
     multiply_add::<T, BYTES>(s, tail, addend) - half_square
@@ -313,7 +334,7 @@ fn log_series<T: Real, const BYTES: usize>(f: T, addend: T) -> T {
 
 /// log(1 + f) + `exponent`·ln 2.
 #[inline(always)]
-fn log_of_parts<T: Real, const BYTES: usize>(f: T, exponent: T) -> T {
+pub fn log_of_parts<T: Real, const BYTES: usize>(f: T, exponent: T) -> T {
     let (high, low) = ln_2::<T>();
     multiply_add::<T, BYTES>(exponent, high, log_series::<T, BYTES>(f, exponent * low) + f)
 }
@@ -325,10 +346,18 @@ fn with_log_limits<T: Real>(x: T, result: T) -> T {
     choose(x > T::of(0.0), choose(x == T::of(f64::INFINITY), x, result), outside)
 }
 
+/// The small f and the exponent for which x = (1 + f)·2^exponent. Outside the domain of logarithms f is
+/// finite, and the exponent is their result.
+#[inline(always)]
+pub fn log_parts<T: Real>(x: T) -> (T, T) {
+    let (fraction, exponent) = split_positive(x);
+    (fraction - T::of(1.0), with_log_limits(x, exponent))
+}
+
 #[inline(always)]
 pub fn log<T: Real, const BYTES: usize>(x: T) -> T {
-    let (fraction, exponent) = split_positive(x);
-    with_log_limits(x, log_of_parts::<T, BYTES>(fraction - T::of(1.0), exponent))
+    let (f, exponent) = log_parts(x);
+    log_of_parts::<T, BYTES>(f, exponent)
 }
 
 #[inline(always)]
@@ -425,15 +454,25 @@ fn quarter_turns<T: Real, const BYTES: usize>(x: T) -> (T, u32) {
     (T::of(rest), rounded.low_bits())
 }
 
+/// (−1)ⁿ.
+#[inline(always)]
+fn alternating(n: usize) -> f64 {
+    choose(n.is_multiple_of(2), 1.0, -1.0)
+}
+
 /// The sine and the cosine.
 #[inline(always)]
 pub fn sin_cos<T: Real, const BYTES: usize>(x: T) -> (T, T) {
     let (rest, turns) = quarter_turns::<T, BYTES>(x);
-    let square = -(rest * rest);
+    let square = rest * rest;
     let (odd, even) = if T::IS_SINGLE { (3, 5) } else { (7, 8) };
-    let series = polynomial::<T, BYTES>(square, odd, |power| INVERSE_FACTORIALS[2 * power + 3]);
+    let series = polynomial::<T, BYTES>(square, odd, |power| {
+        -alternating(power) * INVERSE_FACTORIALS[2 * power + 3]
+    });
     let sine = multiply_add::<T, BYTES>(rest * square, series, rest);
-    let cosine = polynomial::<T, BYTES>(square, even, |power| INVERSE_FACTORIALS[2 * power]);
+    let cosine = polynomial::<T, BYTES>(square, even, |power| {
+        alternating(power) * INVERSE_FACTORIALS[2 * power]
+    });
     let (sine, cosine) =
         (choose(turns & 1 == 0, sine, cosine), choose(turns & 1 == 0, cosine, -sine));
     (

@@ -4,7 +4,7 @@ use std::f64::consts::{LN_2, LOG2_E, LOG10_E};
 
 use super::{
     Real, by_precision, choose, clamp, exp_tail, fitted, ln_2, log_series, multiply_add, rounder,
-    scale_factors, split_positive, unless, with_log_limits,
+    scale_factors, unless,
 };
 
 #[inline(always)]
@@ -30,7 +30,8 @@ impl<T: Real> Base<T> {
     #[inline(always)]
     pub fn two() -> Self {
         let rest = by_precision(1.9259629911266175e-8, 2.0355273740931033e-17);
-        Self { of_e: (T::of(LOG2_E), rest), of_two: (T::of(1.0), T::of(0.0)) }
+        // Zero would make NaN of an infinite exponent. This is rounded away.
+        Self { of_e: (T::of(LOG2_E), rest), of_two: (T::of(1.0), T::of(1e-30)) }
     }
 
     #[inline(always)]
@@ -45,15 +46,12 @@ impl<T: Real> Base<T> {
     }
 }
 
-/// The logarithm, which is exact at whole powers of the base.
+/// The logarithm of a number with these [parts](super::log_parts). It is exact at whole powers of the base.
 #[inline(always)]
-pub fn log_to<T: Real, const BYTES: usize>(Base { of_e, of_two }: Base<T>, x: T) -> T {
-    let (fraction, exponent) = split_positive(x);
-    let excess = fraction - T::of(1.0);
-    let small = multiply_add::<T, BYTES>(excess, of_e.1, exponent * of_two.1);
-    let small = multiply_add::<T, BYTES>(log_series::<T, BYTES>(excess, T::of(0.0)), of_e.0, small);
-    let rest = multiply_add::<T, BYTES>(excess, of_e.0, small);
-    with_log_limits(x, multiply_add::<T, BYTES>(exponent, of_two.0, rest))
+pub fn log_to<T: Real, const BYTES: usize>(Base { of_e, of_two }: Base<T>, f: T, exponent: T) -> T {
+    let small = multiply_add::<T, BYTES>(f, of_e.1, exponent * of_two.1);
+    let small = multiply_add::<T, BYTES>(log_series::<T, BYTES>(f, T::of(-0.0)), of_e.0, small);
+    multiply_add::<T, BYTES>(exponent, of_two.0, multiply_add::<T, BYTES>(f, of_e.0, small))
 }
 
 /// xʸ, given |x|ʸ if x is a normal number. NaN also if x is neither that nor zero, or y is huge.
@@ -89,7 +87,7 @@ fn exact_product<T: Real>(x: T, y: T) -> (T, T) {
 /// log x as the sum of two numbers, to more bits than one holds, since an exponential magnifies
 /// its error.
 #[inline(always)]
-fn long_log<T: Real, const BYTES: usize>(x: T) -> (T, T) {
+pub fn long_log<T: Real, const BYTES: usize>(x: T) -> (T, T) {
     // Chebyshev fits of the series from s⁵ on.
     const SINGLE: [f64; 3] = [0.400000151, 0.28562238, 0.230481531];
     const DOUBLE: [f64; 7] = [
@@ -127,11 +125,10 @@ fn long_log<T: Real, const BYTES: usize>(x: T) -> (T, T) {
     exact_sum(sum, cube.fused(square.fused(series, two_thirds_lost), rest))
 }
 
-/// |x|ʸ for a normal x, within 3 ULP, and exact where that is a number of the type. NaN also near the
+/// |x|ʸ from the [`long_log`] of a normal |x|, within 3 ULP, and exact where that is a number of the type. NaN also near the
 /// ends of the range. It needs multiply-add.
 #[inline(always)]
-pub fn magnitude_power<T: Real, const BYTES: usize>(x: T, y: T) -> T {
-    let (log, log_lost) = long_log::<T, BYTES>(x.magnitude());
+pub fn magnitude_power<T: Real, const BYTES: usize>((log, log_lost): (T, T), y: T) -> T {
     let (power, lost) = exact_product(y, log);
     let (high, low) = ln_2::<T>();
     let k = power.fused(T::of(LOG2_E), rounder()) - rounder();
