@@ -20,8 +20,10 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The driver or one of NVIDIA's libraries reported a failure.
     Device,
-    /// A file could not be read or written.
+    /// A file, or a message between ranks, could not be read or written.
     Io,
+    /// The work was stopped: on request, or because a rank that shares it panicked or left.
+    Interrupted,
 }
 
 /// A failure, with a [kind](Error::kind) to match on and a message that names the cause. The

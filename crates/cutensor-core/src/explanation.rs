@@ -197,10 +197,11 @@ impl StepExplanation {
         self
     }
 
-    /// Counts the step as run this many times.
+    /// Counts the step as run this many times as often.
     #[doc(hidden)]
     pub fn repeated(self, runs: usize) -> Self {
         let total = |count: u128| count.saturating_mul(runs as u128);
+        let runs = self.runs.saturating_mul(runs);
         Self { flops: total(self.flops), bytes: total(self.bytes), runs, ..self }
     }
 

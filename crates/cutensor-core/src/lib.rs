@@ -45,6 +45,7 @@ pub use dtype::{DType, DataType, TypeClass};
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use explanation::{Explanation, StepExplanation, Timing};
+pub use network::division;
 pub use operand::{Mode, OperandDescriptor};
 pub use operation::{Gradients, OperationDescriptor, OperationKind};
 pub use operator::{BinaryOp, ReductionOp, UnaryOp};

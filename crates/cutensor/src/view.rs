@@ -141,6 +141,27 @@ impl<'a> TensorView<'a> {
         Ok(Self { memory: Memory::host(data.as_ptr()), start, tensor: tensor.clone() })
     }
 
+    /// As [`from_slice`](Self::from_slice), for callers that know the type only at run time: `bytes`
+    /// hold native-endian elements of the type of `tensor`, and may be a mapped file. Any byte but 0 is a
+    /// true `Bool`.
+    ///
+    /// ```
+    /// use cutensor::{DType, Device, TensorDescriptor, TensorView};
+    ///
+    /// let bytes = [1, 2, 255];
+    /// let view = TensorView::from_bytes(&bytes, &TensorDescriptor::contiguous(&[3], DType::I8)?, 0)?;
+    /// let sum = Device::cpu().plan(&cutensor::OperationDescriptor::einsum("i->", &[view.descriptor().clone()])?)?;
+    /// assert_eq!(sum.run([view])?.to_vec::<i8>()?, [2]);
+    /// # Ok::<(), cutensor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If an element falls outside `bytes`. An execution refuses elements that are not aligned.
+    pub fn from_bytes(bytes: &'a [u8], tensor: &TensorDescriptor, offset: usize) -> Result<Self> {
+        let start = start_of_elements(bytes.len() / tensor.dtype().size(), tensor, offset)?;
+        Ok(Self { memory: Memory::host(bytes.as_ptr()), start, tensor: tensor.clone() })
+    }
+
     /// Views host memory whose element at index zero is at `pointer`. Nothing between the elements
     /// is touched, so views may interleave.
     ///
@@ -161,6 +182,11 @@ impl<'a> TensorView<'a> {
     /// The layout.
     pub fn descriptor(&self) -> &TensorDescriptor {
         &self.tensor
+    }
+
+    /// Whether the elements are in a GPU's memory.
+    pub fn is_cuda(&self) -> bool {
+        !matches!(self.memory, Memory::Host(..))
     }
 
     /// Repeats the view to fill `extents`, with no copy.
@@ -216,6 +242,19 @@ impl<'a> TensorViewMut<'a> {
     ) -> Result<Self> {
         let start = start_within::<T>(data.len(), tensor, offset)?;
         Self::new(MemoryMut::host(data.as_mut_ptr()), start, tensor)
+    }
+
+    /// Views `bytes` for writing, as [`TensorView::from_bytes`] does for reading.
+    ///
+    /// # Errors
+    /// If an element falls outside `bytes`, or two elements coincide.
+    pub fn from_bytes(
+        bytes: &'a mut [u8],
+        tensor: &TensorDescriptor,
+        offset: usize,
+    ) -> Result<Self> {
+        let start = start_of_elements(bytes.len() / tensor.dtype().size(), tensor, offset)?;
+        Self::new(MemoryMut::host(bytes.as_mut_ptr()), start, tensor)
     }
 
     /// Views host memory for writing, as [`TensorView::from_raw_parts`] does for reading. This is how
@@ -338,6 +377,10 @@ pub(crate) fn start_within<T: Element>(
     offset: usize,
 ) -> Result<usize> {
     check_type::<T>(tensor.dtype())?;
+    start_of_elements(length, tensor, offset)
+}
+
+fn start_of_elements(length: usize, tensor: &TensorDescriptor, offset: usize) -> Result<usize> {
     if tensor.element_count() == 0 {
         return Ok(0);
     }
@@ -346,5 +389,5 @@ pub(crate) fn start_within<T: Element>(
     if reach.start < 0 || reach.end > length as i128 {
         return Err(Mistake::OutOfBounds { tensor: tensor.clone(), offset, reach, length }.into());
     }
-    Ok(offset * size_of::<T>())
+    Ok(offset * tensor.dtype().size())
 }

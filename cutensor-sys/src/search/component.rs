@@ -1,8 +1,8 @@
-//! What is known about each of NVIDIA's libraries.
+//! What is known about each of NVIDIA's libraries, and about MPI.
 
 use super::release::{CudaQuery, driver_version};
 
-/// One of NVIDIA's shared libraries, and how to find it.
+/// A shared library, and how to find it.
 #[derive(Debug)]
 pub struct Component {
     pub(super) name: &'static str,
@@ -13,6 +13,8 @@ pub struct Component {
     pub(super) variable: Option<&'static str>,
     /// Its packages within `site-packages`. None for a library that only the system provides.
     pub(super) packages: &'static [&'static str],
+    /// The program beside whose folder it is installed, for a library that is not NVIDIA's.
+    pub(super) program: Option<&'static str>,
     install: &'static str,
     /// The command for a driver of CUDA 12, if that is another.
     install_for_12: Option<&'static str>,
@@ -56,6 +58,7 @@ const PLAIN: Component = Component {
     probe: None,
     variable: None,
     packages: &[],
+    program: None,
     install: "",
     install_for_12: None,
     cuda: None,
@@ -168,3 +171,25 @@ static CUDA_RUNTIME: Component = Component {
     install_for_12: Some("pip install nvidia-cuda-runtime-cu12"),
     ..PLAIN
 };
+
+const ANY_MPI: Component = Component {
+    name: "MPI",
+    files: &["libmpi.so.12", "libmpich.so.12", "libmpi.so.40", "libmpi_abi.so.1"],
+    probe: Some("MPI_Init_thread"),
+    variable: Some("CUTENSOR_MPI_LIBRARY"),
+    program: Some("mpiexec"),
+    install: "pip install mpich",
+    ..PLAIN
+};
+
+/// Any MPI, for `cutensor-distributed`.
+#[doc(hidden)]
+pub static MPI: Component = ANY_MPI;
+
+/// An MPI of MPICH's family, which has Intel's, Cray's and MVAPICH.
+#[doc(hidden)]
+pub static MPICH: Component = Component { files: &["libmpi.so.12", "libmpich.so.12"], ..ANY_MPI };
+
+/// Open MPI 3 or newer.
+#[doc(hidden)]
+pub static OPEN_MPI: Component = Component { files: &["libmpi.so.40"], ..ANY_MPI };

@@ -48,6 +48,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub use component::{CUBLAS, CUBLAS_LT, CUTENSOR, CUTENSOR_MP, Component, DRIVER, NVRTC};
+#[doc(hidden)]
+pub use component::{MPI, MPICH, OPEN_MPI};
 pub use error::LoadError;
 #[doc(hidden)]
 pub use places::prefer_wheels_in;
@@ -148,6 +150,12 @@ impl Component {
         places.extend(environment.places(self));
         // SAFETY: the first place is loaded already, and the others are as in `load`.
         unsafe { self.load_first(self.files, &places, &environment) }
+    }
+
+    /// The copies of the library that the process has loaded already. Nothing is loaded.
+    #[doc(hidden)]
+    pub fn loaded(&self) -> Vec<SharedLibrary> {
+        SharedLibrary::loaded(self.files, self.probe)
     }
 
     /// The place in the component's environment variable.

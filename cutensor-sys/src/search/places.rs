@@ -101,6 +101,9 @@ impl Environment {
 
     /// Every existing place in which `component` may be, best first.
     pub fn places(&self, component: &Component) -> Vec<Place> {
+        if let Some(program) = component.program {
+            return self.places_beside(program);
+        }
         if component.packages.is_empty() {
             return vec![Place::Loader];
         }
@@ -113,6 +116,19 @@ impl Environment {
         add(&mut places, Origin::System, library_folders(toolkits.into_iter().flatten()));
         places.push(Place::Loader);
         add(&mut places, Origin::System, installation_folders());
+        places
+    }
+
+    /// The places of a library that is installed in `lib`, with `program` in `bin`, as MPI's wheels are.
+    fn places_beside(&self, program: &str) -> Vec<Place> {
+        let on_path = self.paths("PATH").into_iter().filter(|bin| bin.join(program).is_file());
+        let prefixes = on_path.filter_map(|bin| Some(bin.parent()?.into()));
+        let mut places = Vec::new();
+        add(&mut places, Origin::LibraryPath, self.paths(LIBRARY_PATH));
+        add(&mut places, Origin::Wheel, library_folders(self.path("VIRTUAL_ENV")));
+        add(&mut places, Origin::Conda, library_folders(self.path("CONDA_PREFIX")));
+        add(&mut places, Origin::System, library_folders(prefixes));
+        places.push(Place::Loader);
         places
     }
 
@@ -211,7 +227,7 @@ fn installation_folders() -> [PathBuf; 5] {
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
-    use crate::search::{CUTENSOR, DRIVER, NVRTC};
+    use crate::search::{CUTENSOR, DRIVER, MPI, NVRTC};
 
     /// The folders that the search visits in a tree of `folders`, relative to that tree.
     fn search(
@@ -281,6 +297,26 @@ mod tests {
         ] {
             assert_eq!(search(&NVRTC, &folders, &[], program).len(), found, "{program}");
         }
+    }
+
+    #[test]
+    fn mpi_is_in_the_environments_own_library_folder() {
+        let expected = [
+            ("links", Origin::LibraryPath),
+            ("venv/lib", Origin::Wheel),
+            ("conda/lib", Origin::Conda),
+        ];
+        let variables = [
+            ("LD_LIBRARY_PATH", "links"),
+            ("VIRTUAL_ENV", "venv"),
+            ("CONDA_PREFIX", "conda"),
+            ("PATH", "no-launcher/bin"),
+        ];
+        let folders = ["links", "venv/lib", "conda/lib", "no-launcher/bin", "no-launcher/lib"];
+        assert_eq!(
+            search(&MPI, &folders, &variables, "program"),
+            expected.map(|(folder, origin)| (folder.to_owned(), origin))
+        );
     }
 
     #[test]

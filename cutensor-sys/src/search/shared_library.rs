@@ -36,6 +36,35 @@ impl SharedLibrary {
         Ok(opened)
     }
 
+    /// The loaded libraries of these names, and what the program is linked to, if they export `probe`.
+    #[cfg(target_os = "linux")]
+    pub(super) fn loaded(files: &[&str], probe: Option<&str>) -> Vec<Self> {
+        use libloading::os::unix::{Library, RTLD_LAZY};
+
+        let open = |file| {
+            // SAFETY: with this flag nothing is loaded, so no initialiser runs.
+            unsafe { Library::open(Some(file), RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()
+        };
+        let describe = |library: Library| {
+            let location = Location { path: PathBuf::new(), origin: super::Origin::System };
+            let mut found = Self { library: ManuallyDrop::new(library.into()), location };
+            found.location.path = found.provider_of(probe?)?;
+            Some(found)
+        };
+        files
+            .iter()
+            .copied()
+            .filter_map(open)
+            .chain([Library::this()])
+            .filter_map(describe)
+            .collect()
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(super) fn loaded(_files: &[&str], _probe: Option<&str>) -> Vec<Self> {
+        Vec::new()
+    }
+
     /// Where the library was found.
     pub fn location(&self) -> &Location {
         &self.location

@@ -3,13 +3,16 @@
 //! A [problem] is given a [canonical] numbering, and becomes a [tree] by [search] or from the caller's
 //! [order]. The [slicer] cuts its modes, unless the caller gives the [cuts]. [fitting] and its
 //! [descent] try orders and cuts together, and the [choice] is the cheapest that fits. [steps] writes
-//! it out, with a [layout] for each intermediate, and [reverse] writes the way back.
+//! it out, with a [layout] for each intermediate, and [reverse] writes the way back. For many ranks
+//! the [division] cuts further, and [hoisting] separates what is the same in every slice.
 
 mod canonical;
 mod choice;
 mod cuts;
 mod descent;
+pub mod division;
 mod fitting;
+mod hoisting;
 mod layout;
 mod order;
 mod problem;

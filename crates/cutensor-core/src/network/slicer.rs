@@ -201,15 +201,31 @@ impl<'a> Slicer<'a> {
 
     /// The time of all slices, as a number of operations.
     pub(super) fn time(&self) -> f64 {
-        let (count, repeats) = (self.count() as f64, self.repeats());
-        let overheads = (0..=self.tree.root()).map(|node| {
-            let once = ELEMENT_COST * self.tree.size(&self.slice, node)
-                + if self.tree.children(node).is_some() { LAUNCH_COST } else { 0.0 };
-            // What is the same in every slice is still read in each.
-            let is_read_again = self.tree.children(node).is_none() || repeats[node];
-            if is_read_again { count * once } else { once }
-        });
-        self.flops() + overheads.sum::<f64>()
+        let (once, each) = self.overheads();
+        self.flops() + once + self.count() as f64 * each
+    }
+
+    /// The time of the steps that run once, and that of a slice with no short piece.
+    pub(super) fn times(&self) -> (f64, f64) {
+        let (repeats, (mut once, mut each)) = (self.repeats(), self.overheads());
+        for node in self.tree.products() {
+            *(if repeats[node] { &mut each } else { &mut once }) +=
+                self.tree.step_flops(&self.slice, node);
+        }
+        (once, each)
+    }
+
+    /// The part of those two times that goes to moving elements and launching steps.
+    fn overheads(&self) -> (f64, f64) {
+        let (mut once, mut each) = (0.0, 0.0);
+        for (node, repeats) in self.repeats().into_iter().enumerate() {
+            let is_factor = self.tree.children(node).is_none();
+            // A factor that is the same in every slice is still read in each.
+            *(if is_factor || repeats { &mut each } else { &mut once }) += ELEMENT_COST
+                * self.tree.size(&self.slice, node)
+                + if is_factor { 0.0 } else { LAUNCH_COST };
+        }
+        (once, each)
     }
 
     /// Halves the label that serves `aim` best for the work that it adds, if any does.
@@ -248,6 +264,19 @@ impl<'a> Slicer<'a> {
         let mut lengths = self.lengths.clone();
         lengths[label] = self.problem.extents[label];
         Self::with_lengths(self.problem, self.tree.clone(), lengths)
+    }
+
+    /// The same order, with about `factor` times the pieces of `label`, if they can be counted.
+    pub(super) fn divided(&self, label: Label, factor: usize) -> Option<Self> {
+        let extent = self.problem.extents[label];
+        let length = extent.div_ceil(extent.div_ceil(self.lengths[label]).checked_mul(factor)?);
+        let is_allowed = extent.is_multiple_of(length) || self.may_be_ragged(label);
+        self.with_length(label, if is_allowed { length } else { self.halved(label) })
+    }
+
+    fn may_be_ragged(&self, label: Label) -> bool {
+        let cuts = self.cuts();
+        cuts.iter().filter(|(other, cut)| cut.is_ragged && *other != label).count() < MOST_RAGGED
     }
 
     /// None if the slices could not be counted.
@@ -289,7 +318,7 @@ impl<'a> Slicer<'a> {
     }
 
     /// For each label, the share of a slice's time that is proportional to its extent.
-    fn shares_of_work(&self) -> Vec<f64> {
+    pub(super) fn shares_of_work(&self) -> Vec<f64> {
         let mut shares = vec![0.0; self.lengths.len()];
         let mut total = LAUNCH_COST * self.tree.pairs.len() as f64;
         for (node, labels) in self.tree.labels.iter().enumerate() {
@@ -308,9 +337,7 @@ impl<'a> Slicer<'a> {
         let small_enough = std::iter::once(half).chain((1..half.min(1 << 16)).rev());
         let divisor =
             small_enough.into_iter().find(|&length| extent.is_multiple_of(length)).unwrap_or(1);
-        let cuts = self.cuts();
-        let ragged = cuts.iter().filter(|(other, cut)| cut.is_ragged && *other != label).count();
-        if divisor < half.div_ceil(3) * 2 && half > 2 && ragged < MOST_RAGGED {
+        if divisor < half.div_ceil(3) * 2 && half > 2 && self.may_be_ragged(label) {
             half
         } else {
             divisor

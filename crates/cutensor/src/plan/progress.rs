@@ -92,7 +92,7 @@ impl<'a> Meter<'a> {
     pub(super) fn check_cancellation(&self) -> Result<()> {
         match self.progress {
             Some(Progress(gauge)) if gauge.is_cancelled.load(Ordering::Relaxed) => {
-                Err(Error::new(ErrorKind::Unsupported, "the execution was cancelled"))
+                Err(Error::new(ErrorKind::Interrupted, "the execution was cancelled"))
             }
             _ => Ok(()),
         }
