@@ -1,6 +1,7 @@
 //! `cutensor doctor`.
 
-use cutensor::{Device, Installation, Library};
+use cutensor::{Device, Installation};
+use cutensor_distributed::Mpi;
 use serde_json::{Value, json};
 
 use crate::failure::Outcome;
@@ -31,6 +32,12 @@ impl Doctor {
             .why_not_cuda()
             .map(|reason| reason.to_string().lines().take(1).collect::<String>());
 
+        let mpi = Mpi::library();
+        let mpi = mpi.as_ref().map(|mpi| (Some(mpi.version()), mpi.location()));
+        let libraries =
+            libraries.map(|(name, found)| (name, found.map(|it| (it.version(), it.location()))));
+        let libraries = libraries.into_iter().chain([("mpi", mpi)]);
+
         if self.json {
             let mut findings = json!({ "cpu": cpu, "gpus": gpus, "auto": auto.to_string(), "why_not_cuda": reason });
             for (name, library) in libraries {
@@ -44,10 +51,9 @@ impl Doctor {
         row("cpu", &cpu)?;
         for (name, library) in libraries {
             match library {
-                Ok(library) => row(
-                    name,
-                    &format!("{} at {}", library.version().unwrap_or("found"), library.location()),
-                )?,
+                Ok((version, location)) => {
+                    row(name, &format!("{} at {location}", version.unwrap_or("found")))?
+                }
                 Err(error) => row(name, &error.to_string())?,
             }
         }
@@ -61,10 +67,10 @@ impl Doctor {
     }
 }
 
-fn library_json(library: Result<&Library, &cutensor::Error>) -> Value {
+fn library_json(library: Result<(Option<&str>, &str), &cutensor::Error>) -> Value {
     match library {
-        Ok(library) => {
-            json!({ "found": true, "version": library.version(), "location": library.location() })
+        Ok((version, location)) => {
+            json!({ "found": true, "version": version, "location": location })
         }
         Err(error) => json!({ "found": false, "error": error.to_string() }),
     }

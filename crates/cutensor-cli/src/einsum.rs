@@ -2,21 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use cutensor::{DType, OperationDescriptor, Scalar, TensorDescriptor};
+use cutensor::{DType, Device, OperationDescriptor, Scalar, TensorDescriptor};
 
 use crate::destination::Destination;
 use crate::failure::{Failure, Outcome};
-use crate::job::Job;
+use crate::job::{self, Job};
 use crate::network::Ordering;
 use crate::operand::Operand;
-use crate::settings::Settings;
+use crate::ranks::{Sharing, Task};
+use crate::settings::{LocalRank, Settings};
 use crate::shape;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cutensor einsum 'ij,jk->ik' a.npy b.npy -o c.npy
   cutensor einsum 'ij,jk->ik' --shapes 512x256,256x64 --repeat 10
-  cutensor einsum 'ij,jk,kl->il' --shapes 900x800,800x700,700x600 --memory-cap 1MiB --explain")]
+  cutensor einsum 'ij,jk,kl->il' --shapes 900x800,800x700,700x600 --memory-cap 1MiB --explain
+  mpiexec -n 4 cutensor einsum 'ij,jk->ik' a.npy b.npy -o c.npy --distributed --checkpoint saved")]
 pub struct Einsum {
     /// An equation in NumPy's syntax. Quote it, or the shell takes '>' for its own
     #[arg(allow_hyphen_values = true)]
@@ -40,10 +42,39 @@ pub struct Einsum {
     ordering: Ordering,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    sharing: Sharing,
 }
 
 impl Einsum {
     pub fn run(self) -> Outcome {
+        let (sharing, settings) = (&self.sharing, &self.settings);
+        if sharing.distributed {
+            return sharing.run_on_mpi(settings, |is_root| self.task(is_root));
+        }
+        let task = self.task(true)?;
+        let ordinals = settings.ordinals();
+        if ordinals.len() > 1 {
+            let gpus = ordinals.into_iter().map(Device::cuda).collect::<Result<Vec<_>, _>>()?;
+            return sharing.run_on_devices(settings, task, &gpus);
+        }
+        let device = match sharing.is_asked_for() {
+            true => Some(settings.open_device(LocalRank::ALONE)?),
+            false => job::one_device(settings)?,
+        };
+        if let Some(device) = &device
+            && (sharing.is_asked_for() || task.exceeds(device)?)
+        {
+            return sharing.run_on_devices(settings, task, std::slice::from_ref(device));
+        }
+        let Task { operation, options, operands, destination } = task;
+        let (scalars, destinations) = (vec![Scalar::ONE], vec![destination]);
+        Job { operation: &operation, options, operands, scalars, destinations }
+            .run(settings, device)
+    }
+
+    /// Only the root has a destination.
+    fn task(&self, is_root: bool) -> Outcome<Task> {
         self.check_quoting()?;
         let operands = self.operands()?;
         let descriptors: Vec<_> =
@@ -53,14 +84,17 @@ impl Einsum {
             let output = TensorDescriptor::contiguous(operation.output().extents(), dtype)?;
             operation = operation.with_output(output)?;
         }
-        let job = Job {
-            operation: &operation,
+        Ok(Task {
+            operation,
             options: self.ordering.apply(&self.equation, self.settings.plan_options())?,
             operands,
-            scalars: vec![Scalar::ONE],
-            destinations: vec![self.output.as_deref().map(Destination::new).transpose()?],
-        };
-        job.run(&self.settings)
+            destination: self
+                .output
+                .as_deref()
+                .filter(|_| is_root)
+                .map(Destination::new)
+                .transpose()?,
+        })
     }
 
     /// Of an unquoted equation, a shell passes on only what comes before the `>`.

@@ -1,6 +1,7 @@
 //! Why the command failed, and the exit status for it.
 
 use std::fmt;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use cutensor::ErrorKind;
@@ -10,17 +11,31 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 #[derive(Debug)]
 pub struct Failure {
     message: String,
-    is_about_input: bool,
+    status: Status,
+    /// Another rank, or an earlier call, has printed it.
+    is_told: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Status {
+    Other = 1,
+    Input = 2,
+    /// As a shell reports a command that Ctrl-C ended.
+    Interrupted = 130,
 }
 
 impl Failure {
     /// Something is wrong with what the user gave, a problem too large for memory included.
     pub fn input(message: impl Into<String>) -> Self {
-        Self { message: message.into(), is_about_input: true }
+        Self { status: Status::Input, ..Self::other(message) }
+    }
+
+    pub fn interrupted(message: impl Into<String>) -> Self {
+        Self { status: Status::Interrupted, ..Self::other(message) }
     }
 
     pub fn other(message: impl Into<String>) -> Self {
-        Self { message: message.into(), is_about_input: false }
+        Self { message: message.into(), status: Status::Other, is_told: false }
     }
 
     /// Names what the failure is about.
@@ -28,18 +43,43 @@ impl Failure {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
+    pub fn told(self) -> Self {
+        Self { is_told: true, ..self }
+    }
+
+    pub fn print(&self) {
+        if !self.is_told {
+            // With stderr closed too, the status is all that can be said.
+            let _ = io::stderr().write_all(format!("error: {self}\n").as_bytes());
+        }
+    }
+
     pub fn status(&self) -> ExitCode {
-        ExitCode::from(if self.is_about_input { 2 } else { 1 })
+        ExitCode::from(self.status as u8)
     }
 }
 
 impl From<cutensor::Error> for Failure {
     fn from(error: cutensor::Error) -> Self {
-        let is_about_input = matches!(
-            error.kind(),
-            ErrorKind::Invalid | ErrorKind::Unsupported | ErrorKind::OutOfMemory
-        );
-        Self { message: error.to_string(), is_about_input }
+        match error.kind() {
+            ErrorKind::Invalid | ErrorKind::Unsupported | ErrorKind::OutOfMemory => {
+                Self::input(error.to_string())
+            }
+            ErrorKind::Interrupted => Self::interrupted(error.to_string()),
+            _ => Self::other(error.to_string()),
+        }
+    }
+}
+
+/// For a failure that other ranks have to hear of. It comes back with the same status.
+impl From<Failure> for cutensor::Error {
+    fn from(failure: Failure) -> Self {
+        let kind = match failure.status {
+            Status::Other => ErrorKind::Io,
+            Status::Input => ErrorKind::Invalid,
+            Status::Interrupted => ErrorKind::Interrupted,
+        };
+        Self::new(kind, failure.message)
     }
 }
 

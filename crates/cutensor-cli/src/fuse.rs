@@ -64,7 +64,7 @@ impl Fuse {
             scalars: vec![],
             destinations,
         };
-        job.run(&self.settings)
+        job.run(&self.settings, crate::job::one_device(&self.settings)?)
     }
 
     fn destinations(&self) -> Outcome<(Vec<&str>, Vec<Option<Destination>>)> {

@@ -1,10 +1,11 @@
 //! What the compute commands have in common: plan, load, run, save and report.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use cutensor::{
-    Explanation, Input, Installation, Lower, Plan, PlanOptions, Scalar, Tensor, TensorDescriptor,
+    Device, Input, Installation, Lower, Plan, PlanOptions, Progress, Scalar, Tensor,
+    TensorDescriptor,
 };
 
 use crate::bytes::byte_length;
@@ -12,8 +13,9 @@ use crate::destination::Destination;
 use crate::failure::{Failure, Outcome};
 use crate::npy::NpyOutput;
 use crate::operand::{Loaded, Operand};
+use crate::progress::Audience;
 use crate::report::Report;
-use crate::settings::{DeviceChoice, Settings};
+use crate::settings::{LocalRank, Settings};
 use crate::{memory, progress};
 
 pub struct Job<'a> {
@@ -26,45 +28,36 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
-    pub fn run(self, settings: &Settings) -> Outcome {
+    /// `device` is what [`one_device`] gave.
+    pub fn run(self, settings: &Settings, device: Option<Device>) -> Outcome {
         let prints_result = !settings.explain
             && self.destinations.iter().flatten().any(Destination::is_standard_output);
-        let report = match settings.device {
-            DeviceChoice::Cuda(ordinal) if settings.explain && Installation::count_gpus() == 0 => {
+        let report = match device {
+            None => {
                 let (explanation, planning) =
                     timed(|| cutensor::explain_for_cuda(self.operation, &self.options))?;
-                warn(&explanation)?;
-                let (device, description) =
-                    (format!("cuda:{ordinal}"), "no GPU here; routed for sm_90".into());
-                Report { device, description, explanation, planning, best: None }
+                warn(explanation.notes())?;
+                let device = format!("cuda:{}", settings.ordinals()[0]);
+                Report::new(device, "no GPU here; routed for sm_90".into(), explanation, planning)
             }
-            _ => {
-                let device = settings.open_device()?;
+            Some(device) => {
                 if !(settings.explain || device.is_cuda()) {
                     check_operands(&self.operands)?;
                 }
-                let mut options = self.options.clone();
-                if settings.tune
-                    && !device.is_cuda()
-                    && let Some(bytes) = memory::available()
-                {
-                    options = options.with_tuning_memory(bytes.try_into().unwrap_or(usize::MAX));
-                }
+                let options = with_tuning_memory(self.options.clone(), &device);
                 let (plan, planning) = timed(|| device.plan_with(self.operation, &options))?;
                 // A warning that slices multiply the work is of no use once that work is done.
                 let explanation = plan.explain();
-                warn(&explanation)?;
-                let best = if settings.explain {
-                    None
-                } else {
-                    Some(self.execute(&plan, settings.repeat.get())?)
-                };
-                let (device, description) = (device.to_string(), device.description());
-                Report { device, description, explanation, planning, best }
+                warn(explanation.notes())?;
+                let mut report =
+                    Report::new(device.to_string(), device.description(), explanation, planning);
+                if !settings.explain {
+                    report.best = Some(self.execute(&plan, settings.repeat.get())?);
+                }
+                report
             }
         };
-        let text = if settings.json { report.to_json().to_string() } else { report.to_string() };
-        if prints_result { crate::print_to(io::stderr(), text) } else { crate::print(text) }
+        report.print(settings, prints_result)
     }
 
     /// The time of the fastest execution.
@@ -94,7 +87,10 @@ impl Job<'_> {
         let mut outputs: Vec<_> = results.iter_mut().map(Tensor::view_mut).collect();
         let mut best = Duration::MAX;
         device.synchronize()?;
-        progress::repeat(plan, repeat, |plan| {
+        let gauge = Progress::new();
+        let plan =
+            if io::stderr().is_terminal() { plan.with_progress(&gauge) } else { plan.clone() };
+        progress::repeat(&gauge, Audience::Terminal, repeat, || {
             let ((), elapsed) = timed(|| {
                 plan.execute(&inputs, &mut outputs, &self.scalars)
                     .and_then(|()| device.synchronize())
@@ -111,20 +107,37 @@ impl Job<'_> {
     }
 }
 
-fn warn(explanation: &Explanation) -> Outcome {
-    let mut notes = explanation.notes().iter();
-    notes.try_for_each(|note| crate::print_to(io::stderr(), format_args!("warning: {note}")))
+/// None if a GPU's plan is to be explained where there is no GPU.
+pub fn one_device(settings: &Settings) -> Outcome<Option<Device>> {
+    match settings.ordinals().len() {
+        2.. => Err(Failure::input("only einsum runs on several GPUs")),
+        1 if settings.explain && Installation::count_gpus() == 0 => Ok(None),
+        _ => settings.open_device(LocalRank::ALONE).map(Some),
+    }
 }
 
-fn timed<T>(work: impl FnOnce() -> cutensor::Result<T>) -> Outcome<(T, Duration)> {
+/// On the CPU, scratch tensors that do not fit would have the process killed.
+pub fn with_tuning_memory(options: PlanOptions, device: &Device) -> PlanOptions {
+    let is_tuned = !(options.tuning_time().is_zero() || device.is_cuda());
+    match is_tuned.then(memory::available).flatten() {
+        Some(bytes) => options.with_tuning_memory(bytes.try_into().unwrap_or(usize::MAX)),
+        None => options,
+    }
+}
+
+pub fn warn(notes: &[String]) -> Outcome {
+    notes.iter().try_for_each(|note| crate::print_to(io::stderr(), format_args!("warning: {note}")))
+}
+
+pub fn timed<T>(work: impl FnOnce() -> cutensor::Result<T>) -> Outcome<(T, Duration)> {
     let start = Instant::now();
     Ok((work()?, start.elapsed()))
 }
 
 /// Comes before planning, which can take seconds for a network.
-fn check_operands(operands: &[Operand]) -> Outcome {
-    let needed = total_bytes(operands.iter().map(Operand::descriptor));
-    let largest = operands.iter().max_by_key(|operand| byte_length(operand.descriptor()));
+pub fn check_operands<'a>(operands: impl IntoIterator<Item = &'a Operand> + Clone) -> Outcome {
+    let needed = total_bytes(operands.clone().into_iter().map(Operand::descriptor));
+    let largest = operands.into_iter().max_by_key(|operand| byte_length(operand.descriptor()));
     match memory::shortage(needed).zip(largest) {
         Some((shortage, largest)) => Err(Failure::input(format!(
             "the operands need {needed} bytes of memory, but {shortage}; the largest is {largest}"
@@ -135,7 +148,11 @@ fn check_operands(operands: &[Operand]) -> Outcome {
 
 fn check_plan(plan: &Plan) -> Outcome {
     let tensors = total_bytes(plan.inputs().iter().chain(plan.outputs()));
-    let needed = tensors + plan.workspace_bytes() as u128;
+    check_memory(tensors, plan.workspace_bytes())
+}
+
+pub fn check_memory(tensors: u128, workspace: usize) -> Outcome {
+    let needed = tensors + workspace as u128;
     let Some(shortage) = memory::shortage(needed) else { return Ok(()) };
     let would_fit = memory::shortage(tensors).is_none();
     let advice = if would_fit { "; --memory-cap limits the workspace" } else { "" };
@@ -144,6 +161,6 @@ fn check_plan(plan: &Plan) -> Outcome {
     )))
 }
 
-fn total_bytes<'a>(tensors: impl Iterator<Item = &'a TensorDescriptor>) -> u128 {
+pub fn total_bytes<'a>(tensors: impl Iterator<Item = &'a TensorDescriptor>) -> u128 {
     tensors.map(|tensor| byte_length(tensor) as u128).sum()
 }

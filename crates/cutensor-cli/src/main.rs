@@ -8,12 +8,14 @@ mod doctor;
 mod einsum;
 mod failure;
 mod fuse;
+mod interrupt;
 mod job;
 mod memory;
 mod network;
 mod npy;
 mod operand;
 mod progress;
+mod ranks;
 mod report;
 mod selftest;
 mod settings;
@@ -35,7 +37,7 @@ enum Command {
     Einsum(einsum::Einsum),
     /// Run an element-wise program as one fused operation
     Fuse(fuse::Fuse),
-    /// Show what was found of NVIDIA's libraries, and how to install what is missing
+    /// Show what was found of NVIDIA's libraries and of MPI, and how to install what is missing
     Doctor(doctor::Doctor),
     /// Check this machine's GPU and libraries against the CPU
     Selftest(selftest::Selftest),
@@ -52,8 +54,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            // With stderr closed too, the status is all that can be said.
-            let _ = writeln!(io::stderr(), "error: {failure}");
+            failure.print();
             failure.status()
         }
     }

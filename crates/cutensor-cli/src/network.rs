@@ -43,23 +43,23 @@ enum Effort {
 }
 
 impl Ordering {
-    pub fn apply(self, equation: &str, options: PlanOptions) -> Outcome<PlanOptions> {
-        let mut options = match self.order {
-            Some(Order(pairs)) => options.with_order(pairs),
+    pub fn apply(&self, equation: &str, options: PlanOptions) -> Outcome<PlanOptions> {
+        let mut options = match &self.order {
+            Some(Order(pairs)) => options.with_order(pairs.clone()),
             None => options.with_search_seed(self.seed).with_search_effort(match self.effort {
                 Effort::Low => SearchEffort::Low,
                 Effort::Default => SearchEffort::Default,
                 Effort::High => SearchEffort::High,
             }),
         };
-        if let Some(Slices(lengths)) = self.slice {
+        if let Some(Slices(lengths)) = &self.slice {
             // The library would name a mode, and the user wrote a label.
             let mut labels = lengths.iter().filter_map(|&(mode, _)| letter(mode));
             if let Some(label) = labels.find(|&label| !equation.contains(label)) {
                 let message = format!("--slice names '{label}', which is not in the equation");
                 return Err(Failure::input(message));
             }
-            options = options.with_sliced_modes(lengths);
+            options = options.with_sliced_modes(lengths.clone());
         }
         Ok(match self.max_overhead {
             Some(factor) => options.with_max_slicing_overhead(factor),

@@ -16,11 +16,14 @@ pub enum Operand {
     Random(TensorDescriptor),
 }
 
-/// An operand in a device's memory.
-pub struct Loaded {
-    tensor: Tensor,
+/// An operand that a plan can read.
+pub enum Loaded {
     /// A column-major operand is held as the row-major tensor with its axes reversed.
-    is_reversed: bool,
+    Owned {
+        tensor: Tensor,
+        is_reversed: bool,
+    },
+    Mapped(memmap2::Mmap, TensorDescriptor),
 }
 
 impl Operand {
@@ -57,7 +60,21 @@ impl Operand {
                 })?
             }
         };
-        Ok(Loaded { tensor, is_reversed })
+        Ok(Loaded::Owned { tensor, is_reversed })
+    }
+
+    pub fn is_worth_mapping(&self) -> bool {
+        matches!(self, Self::File(file) if file.is_worth_mapping())
+    }
+
+    /// For a rank, which may need little of it.
+    pub fn map_or_load(self, seed: u64) -> Outcome<Loaded> {
+        match &self {
+            Self::File(file) if file.is_worth_mapping() => {
+                Ok(Loaded::Mapped(file.map()?, file.descriptor().clone()))
+            }
+            _ => self.load(&Device::cpu_serial(), seed),
+        }
     }
 }
 
@@ -73,11 +90,13 @@ impl fmt::Display for Operand {
 
 impl Loaded {
     pub fn view(&self) -> Outcome<TensorView<'_>> {
-        let mut axes: Vec<usize> = (0..self.tensor.extents().len()).collect();
-        if self.is_reversed {
-            axes.reverse();
-        }
-        Ok(self.tensor.view().permute(&axes)?)
+        Ok(match self {
+            Self::Owned { tensor, is_reversed: false } => tensor.view(),
+            Self::Owned { tensor, is_reversed: true } => {
+                tensor.view().permute(&(0..tensor.extents().len()).rev().collect::<Vec<_>>())?
+            }
+            Self::Mapped(bytes, layout) => TensorView::from_bytes(bytes, layout, 0)?,
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! A line on the terminal that shows how far long work has come.
+//! A line on standard error that shows how far long work has come.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -6,30 +6,53 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cutensor::{Plan, Progress};
+use cutensor::Progress;
 
 use crate::failure::Outcome;
 
 /// Work that ends sooner shows nothing.
 const INTERVAL: Duration = Duration::from_millis(500);
 
-/// Calls `run` with `plan` this many times, and reports meanwhile if standard error is a terminal.
-pub fn repeat(plan: &Plan, times: u32, mut run: impl FnMut(&Plan) -> Outcome) -> Outcome {
-    if !io::stderr().is_terminal() {
-        return (0..times).try_for_each(|_| run(plan));
-    }
-    let (progress, finished) = (&Progress::new(), &AtomicU32::new(0));
-    let plan = plan.with_progress(progress);
+/// A log gets a line this often.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Who is told.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    Nobody,
+    Terminal,
+    /// A batch job's log too. Under a launcher, standard error is never a terminal.
+    TerminalOrLog,
+}
+
+/// Calls `run` this many times, and meanwhile reports what `gauge` says.
+pub fn repeat(
+    gauge: &Progress,
+    audience: Audience,
+    times: u32,
+    mut run: impl FnMut() -> Outcome,
+) -> Outcome {
+    let is_terminal = io::stderr().is_terminal();
+    let interval = match audience {
+        Audience::Terminal | Audience::TerminalOrLog if is_terminal => INTERVAL,
+        Audience::TerminalOrLog => LOG_INTERVAL,
+        Audience::Terminal | Audience::Nobody => return (0..times).try_for_each(|_| run()),
+    };
+    let finished = &AtomicU32::new(0);
     thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();
         // Without a thread the work is still done, only silently.
         let _ = thread::Builder::new().spawn_scoped(scope, move || {
             let (start, mut width) = (Instant::now(), 0);
-            while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                let runs = f64::from(finished.load(Ordering::Relaxed)) + progress.fraction();
+            while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                let runs = f64::from(finished.load(Ordering::Relaxed)) + gauge.fraction();
                 let line = describe(runs / f64::from(times), start.elapsed());
-                width = line.len().max(width);
-                let _ = write!(io::stderr(), "\r{line:width$}");
+                let _ = if is_terminal {
+                    width = line.len().max(width);
+                    write!(io::stderr(), "\r{line:width$}")
+                } else {
+                    writeln!(io::stderr(), "{line}")
+                };
             }
             if width > 0 {
                 let _ = write!(io::stderr(), "\r{:width$}\r", "");
@@ -37,7 +60,7 @@ pub fn repeat(plan: &Plan, times: u32, mut run: impl FnMut(&Plan) -> Outcome) ->
         });
         (0..times).try_for_each(|index| {
             finished.store(index, Ordering::Relaxed);
-            run(&plan)
+            run()
         })
     })
 }

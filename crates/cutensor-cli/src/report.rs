@@ -1,12 +1,14 @@
 //! What a compute command prints.
 
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, io};
 
 use cutensor::{Explanation, StepExplanation, Timing};
 use serde_json::{Value, json};
 
+use crate::failure::Outcome;
 use crate::network::label;
+use crate::settings::Settings;
 
 /// A run lists this many steps. `--explain` and `--json` list all.
 const STEPS_SHOWN: usize = 12;
@@ -18,16 +20,35 @@ pub struct Report {
     pub planning: Duration,
     /// Absent if nothing ran.
     pub best: Option<Duration>,
+    pub ranks: usize,
+    pub slices_resumed: usize,
 }
 
 impl Report {
-    pub fn to_json(&self) -> Value {
+    pub fn new(
+        device: String,
+        description: String,
+        explanation: Explanation,
+        planning: Duration,
+    ) -> Self {
+        Self { device, description, explanation, planning, best: None, ranks: 1, slices_resumed: 0 }
+    }
+
+    /// If the result has taken standard output, the report goes to standard error.
+    pub fn print(&self, settings: &Settings, prints_result: bool) -> Outcome {
+        let text = if settings.json { self.to_json().to_string() } else { self.to_string() };
+        if prints_result { crate::print_to(io::stderr(), text) } else { crate::print(text) }
+    }
+
+    fn to_json(&self) -> Value {
         let mut report = json!({
             "device": self.device,
             "description": self.description,
+            "ranks": self.ranks,
             "flops": count(self.explanation.flops()),
             "workspace_bytes": self.explanation.workspace_bytes(),
             "slices": self.explanation.slice_count(),
+            "slices_resumed": self.slices_resumed,
             "sliced_labels": self.sliced_labels().collect::<Vec<_>>(),
             "slicing_overhead": self.explanation.slicing_overhead(),
             "cap_without_overhead": self.explanation.cap_without_overhead(),
@@ -60,6 +81,9 @@ fn step_json(step: &StepExplanation) -> Value {
         "flops": count(step.flops()),
         "bytes": count(step.bytes()),
     });
+    if !step.label().is_empty() {
+        object["label"] = step.label().into();
+    }
     if let Some(source) = step.source() {
         object["source"] = source.into();
     }
@@ -83,6 +107,9 @@ fn count(count: u128) -> Value {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "device: {} ({})", self.device, self.description)?;
+        if self.ranks > 1 {
+            writeln!(f, "ranks: {}", self.ranks)?;
+        }
         let cuts = self.sliced_labels().map(|(label, length)| format!("{label}={length}"));
         if self.explanation.slice_count() > 1 {
             writeln!(f, "sliced: {}", cuts.collect::<Vec<_>>().join(","))?;
@@ -97,6 +124,14 @@ impl fmt::Display for Report {
         }
         if steps.len() > STEPS_SHOWN {
             writeln!(f, "and {} more steps; --explain lists them", steps.len() - STEPS_SHOWN)?;
+        }
+        if self.slices_resumed > 0 {
+            let (planning, resumed, slices) =
+                (self.planning, self.slices_resumed, self.explanation.slice_count());
+            return write!(
+                f,
+                "planned in {planning:.2?}, ran in {best:.2?}, with {resumed} of {slices} slices from the checkpoint"
+            );
         }
         let billions_per_second = |count: u128| count as f64 / best.as_nanos().max(1) as f64;
         let flops = billions_per_second(self.explanation.flops());

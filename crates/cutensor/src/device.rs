@@ -105,7 +105,13 @@ impl Device {
     /// [`why_not_cuda`](Self::why_not_cuda).
     #[cfg(feature = "cpu")]
     pub fn auto() -> Self {
-        let gpu = Self::cuda(0);
+        Self::cuda_or_cpu(0)
+    }
+
+    /// As [`auto`](Self::auto), for the GPU with this ordinal. No other GPU is touched.
+    #[cfg(feature = "cpu")]
+    pub fn cuda_or_cpu(ordinal: usize) -> Self {
+        let gpu = Self::cuda(ordinal);
         #[cfg(feature = "cuda")]
         let gpu = gpu.and_then(|gpu| gpu.stream()?.context().check_ready().map(|()| gpu));
         gpu.unwrap_or_else(|reason| {
@@ -213,6 +219,25 @@ impl Device {
             Backend::Cpu(_) => Ok(()),
             #[cfg(feature = "cuda")]
             Backend::Cuda(ref stream) => stream.synchronize(),
+        }
+    }
+
+    /// The bytes that the driver reports free on a GPU. None for the CPU.
+    ///
+    /// # Errors
+    /// If the driver reports a failure.
+    pub fn free_memory(&self) -> Result<Option<usize>> {
+        match self.0.backend {
+            #[cfg(feature = "cpu")]
+            Backend::Cpu(_) => Ok(None),
+            #[cfg(feature = "cuda")]
+            Backend::Cuda(ref stream) => match stream.cuda().context().mem_get_info() {
+                Ok((free, _)) => Ok(Some(free)),
+                Err(error) => Err(Error::new(
+                    crate::ErrorKind::Device,
+                    format!("cuMemGetInfo failed: {error}"),
+                )),
+            },
         }
     }
 

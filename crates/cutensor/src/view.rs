@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use crate::backend::{Memory, MemoryMut};
 use crate::mistake::Mistake;
-use crate::{DType, Element, Result, TensorDescriptor};
+use crate::{DType, Device, Element, Error, ErrorKind, Result, TensorDescriptor};
 
 /// A tensor borrowed for reading, in host or GPU memory.
 ///
@@ -156,9 +156,9 @@ impl<'a> TensorView<'a> {
     /// ```
     ///
     /// # Errors
-    /// If an element falls outside `bytes`. An execution refuses elements that are not aligned.
+    /// If an element falls outside `bytes`, or is not aligned.
     pub fn from_bytes(bytes: &'a [u8], tensor: &TensorDescriptor, offset: usize) -> Result<Self> {
-        let start = start_of_elements(bytes.len() / tensor.dtype().size(), tensor, offset)?;
+        let start = start_in_bytes(bytes, tensor, offset)?;
         Ok(Self { memory: Memory::host(bytes.as_ptr()), start, tensor: tensor.clone() })
     }
 
@@ -184,9 +184,9 @@ impl<'a> TensorView<'a> {
         &self.tensor
     }
 
-    /// Whether the elements are in a GPU's memory.
-    pub fn is_cuda(&self) -> bool {
-        !matches!(self.memory, Memory::Host(..))
+    /// Whether plans of `device` can take this view: host memory for the CPU, and for a GPU its own.
+    pub fn is_on(&self, device: &Device) -> bool {
+        device.0.backend.reaches(&self.memory)
     }
 
     /// Repeats the view to fill `extents`, with no copy.
@@ -247,13 +247,13 @@ impl<'a> TensorViewMut<'a> {
     /// Views `bytes` for writing, as [`TensorView::from_bytes`] does for reading.
     ///
     /// # Errors
-    /// If an element falls outside `bytes`, or two elements coincide.
+    /// If an element falls outside `bytes` or is not aligned, or two elements coincide.
     pub fn from_bytes(
         bytes: &'a mut [u8],
         tensor: &TensorDescriptor,
         offset: usize,
     ) -> Result<Self> {
-        let start = start_of_elements(bytes.len() / tensor.dtype().size(), tensor, offset)?;
+        let start = start_in_bytes(bytes, tensor, offset)?;
         Self::new(MemoryMut::host(bytes.as_mut_ptr()), start, tensor)
     }
 
@@ -378,6 +378,15 @@ pub(crate) fn start_within<T: Element>(
 ) -> Result<usize> {
     check_type::<T>(tensor.dtype())?;
     start_of_elements(length, tensor, offset)
+}
+
+fn start_in_bytes(bytes: &[u8], tensor: &TensorDescriptor, offset: usize) -> Result<usize> {
+    let (dtype, address) = (tensor.dtype(), bytes.as_ptr().addr());
+    if tensor.element_count() > 0 && !address.is_multiple_of(dtype.real().size()) {
+        let message = format!("bytes at {address:#x} are not aligned for {dtype}");
+        return Err(Error::new(ErrorKind::Invalid, message));
+    }
+    start_of_elements(bytes.len() / dtype.size(), tensor, offset)
 }
 
 fn start_of_elements(length: usize, tensor: &TensorDescriptor, offset: usize) -> Result<usize> {

@@ -7,12 +7,16 @@ use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use cutensor::{DType, Device, Tensor, TensorDescriptor};
+use memmap2::{Mmap, MmapOptions};
 use npyz::{Endianness, WriterBuilder};
 
 use crate::bytes::{CHUNK_BYTES, byte_length, filled};
 use crate::destination::{Destination, Sink};
 use crate::failure::{Failure, Outcome};
 use header::Header;
+
+/// A network may have more small operands than a process may have mappings.
+const LEAST_MAPPED_BYTES: usize = 4 << 20;
 
 /// A file whose header has been read.
 pub struct NpyInput {
@@ -21,13 +25,16 @@ pub struct NpyInput {
     /// A regular file is opened again to be loaded, since a network may have more operands than a
     /// process may have open files.
     pipe: Option<File>,
+    /// Of a regular file.
+    data_start: Option<u64>,
 }
 
 impl NpyInput {
     pub fn open(path: &Path) -> Outcome<Self> {
-        let (header, file, is_regular) =
+        let (header, mut file, is_regular) =
             open(path).map_err(|failure| failure.of(path.display()))?;
-        Ok(Self { path: path.into(), header, pipe: (!is_regular).then_some(file) })
+        let data_start = file.stream_position().ok().filter(|_| is_regular);
+        Ok(Self { path: path.into(), header, pipe: (!is_regular).then_some(file), data_start })
     }
 
     pub fn path(&self) -> &Path {
@@ -39,19 +46,39 @@ impl NpyInput {
         &self.header.descriptor
     }
 
+    /// Whether the file is large, and has its data as a plan reads it.
+    pub fn is_worth_mapping(&self) -> bool {
+        let is_aligned = |start: u64| start.is_multiple_of(self.descriptor().dtype().size() as u64);
+        self.data_start.is_some_and(is_aligned)
+            && !self.header.is_byte_swapped
+            && byte_length(self.descriptor()) >= LEAST_MAPPED_BYTES
+    }
+
+    /// The data of a file that [is worth mapping](Self::is_worth_mapping). Only what is touched is read.
+    #[allow(unsafe_code)]
+    pub fn map(&self) -> Outcome<Mmap> {
+        let mut options = MmapOptions::new();
+        options.offset(self.data_start.unwrap_or(0)).len(byte_length(self.descriptor()));
+        // SAFETY: the manual asks that inputs stay as they are during a run. The command itself replaces a
+        // file only by renaming, and every bit pattern is a value to a plan.
+        let map = self.reopen().and_then(|file| unsafe { options.map(&file) }.map_err(unreadable));
+        map.map_err(|failure| failure.of(self.path.display()))
+    }
+
+    fn reopen(&self) -> Outcome<File> {
+        match open(&self.path)? {
+            (header, file, _) if header == self.header => Ok(file),
+            _ => Err(Failure::input("the file has changed since the run began")),
+        }
+    }
+
     /// The data in the file's order, as a row-major tensor of `extents`.
     pub fn load(mut self, device: &Device, extents: &[usize]) -> Outcome<Tensor> {
         self.read_data(device, extents).map_err(|failure| failure.of(self.path.display()))
     }
 
     fn read_data(&mut self, device: &Device, extents: &[usize]) -> Outcome<Tensor> {
-        let mut file = match self.pipe.take() {
-            Some(pipe) => pipe,
-            None => match open(&self.path)? {
-                (header, file, _) if header == self.header => file,
-                _ => return Err(Failure::input("the file has changed since the run began")),
-            },
-        };
+        let mut file = self.pipe.take().map_or_else(|| self.reopen(), Ok)?;
         let dtype = self.descriptor().dtype();
         filled(device, extents, dtype, |chunk| {
             file.read_exact(chunk).map_err(|error| match error.kind() {

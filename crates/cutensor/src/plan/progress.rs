@@ -1,5 +1,6 @@
 //! How far an execution has come.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -27,7 +28,11 @@ const LAUNCH_WORK: f64 = 1e4;
 /// # Ok::<(), cutensor::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Progress(Arc<Gauge>);
+pub struct Progress {
+    gauge: Arc<Gauge>,
+    /// The stretch of the gauge that an execution fills, if it is one of many.
+    part: Option<Range<f64>>,
+}
 
 #[derive(Debug, Default)]
 struct Gauge {
@@ -44,14 +49,26 @@ impl Progress {
     /// The share of the latest execution's work that is done, from 0 to 1. It moves after each
     /// step. On a GPU it counts what is enqueued, which is ahead of what has run.
     pub fn fraction(&self) -> f64 {
-        f64::from_bits(self.0.fraction.load(Ordering::Relaxed))
+        f64::from_bits(self.gauge.fraction.load(Ordering::Relaxed))
     }
 
-    /// Makes the executions that report here fail before their next step, with their outputs
-    /// perhaps partly written. It is how Python's Ctrl-C is answered.
-    #[doc(hidden)]
+    /// Makes the executions that report here fail as [interrupted](ErrorKind::Interrupted) before their
+    /// next step, with their outputs perhaps partly written. It cannot be undone.
     pub fn cancel(&self) {
-        self.0.is_cancelled.store(true, Ordering::Relaxed);
+        self.gauge.is_cancelled.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether [`cancel`](Self::cancel) has been called.
+    pub fn is_cancelled(&self) -> bool {
+        self.gauge.is_cancelled.load(Ordering::Relaxed)
+    }
+
+    /// For an execution that is this stretch of a larger job. It is never cancelled half way, since the
+    /// job may want to keep what it adds to.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn part(&self, part: Range<f64>) -> Self {
+        Self { gauge: Arc::clone(&self.gauge), part: Some(part) }
     }
 }
 
@@ -83,15 +100,17 @@ impl<'a> Meter<'a> {
     }
 
     pub(super) fn advance(&mut self, work: f64) {
-        if let Some(Progress(gauge)) = self.progress {
+        if let Some(Progress { gauge, part }) = self.progress {
             self.done += work;
-            gauge.fraction.store((self.done / self.total).min(1.0).to_bits(), Ordering::Relaxed);
+            let Range { start, end } = part.clone().unwrap_or(0.0..1.0);
+            let fraction = (start + (end - start) * self.done / self.total).min(end);
+            gauge.fraction.store(fraction.to_bits(), Ordering::Relaxed);
         }
     }
 
     pub(super) fn check_cancellation(&self) -> Result<()> {
         match self.progress {
-            Some(Progress(gauge)) if gauge.is_cancelled.load(Ordering::Relaxed) => {
+            Some(progress) if progress.part.is_none() && progress.is_cancelled() => {
                 Err(Error::new(ErrorKind::Interrupted, "the execution was cancelled"))
             }
             _ => Ok(()),

@@ -1,0 +1,77 @@
+//! Saved progress.
+//!
+//! A checkpoint is a folder. Its [manifest] says which job it is of, and is written once. Each [part] holds
+//! the sums of a range of slices, and is written by whichever rank ran them, as its [journal] decides. Every
+//! file is replaced atomically and checks itself, so ranks need not agree on a moment to save.
+
+mod journal;
+mod manifest;
+mod part;
+
+use std::fs;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use cutensor::{Error, ErrorKind, Result};
+
+use crate::grid::Grid;
+pub(crate) use journal::Journal;
+pub(crate) use manifest::Slicing;
+
+const PART_PREFIX: &str = "slices-";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Folder<'a>(&'a Path);
+
+impl<'a> Folder<'a> {
+    pub(crate) fn new(path: &'a Path) -> Self {
+        Self(path)
+    }
+
+    /// The ranges that the parts claim to hold, ascending and disjoint.
+    pub(crate) fn saved_ranges(self, grid: &Grid) -> Result<Vec<Range<usize>>> {
+        let Some(identity) = self.identity()? else { return Ok(vec![]) };
+        let (mut ranges, mut end) = (vec![], 0);
+        for start in self.part_starts(&(0..grid.count))? {
+            let part = part::Part::open(&self.part_path(start), identity, start, grid);
+            if let Some(part) = part.ok().filter(|_| start >= end) {
+                end = part.slices.end;
+                ranges.push(part.slices);
+            }
+        }
+        Ok(ranges)
+    }
+
+    /// The first slices of the parts that start `within` a range, ascending.
+    fn part_starts(self, within: &Range<usize>) -> Result<Vec<usize>> {
+        let start = |name: &str| {
+            let start: usize = name.strip_prefix(PART_PREFIX)?.parse().ok()?;
+            (within.contains(&start) && name == part_name(start)).then_some(start)
+        };
+        let mut starts = vec![];
+        for entry in fs::read_dir(self.0).map_err(|error| self.failure("read", error))? {
+            let name = entry.map_err(|error| self.failure("read", error))?.file_name();
+            starts.extend(name.to_str().and_then(start));
+        }
+        starts.sort_unstable();
+        Ok(starts)
+    }
+
+    fn part_path(self, start: usize) -> PathBuf {
+        self.0.join(part_name(start))
+    }
+
+    fn create(self) -> Result<()> {
+        fs::create_dir_all(self.0).map_err(|error| self.failure("create", error))
+    }
+
+    fn failure(self, verb: &str, error: io::Error) -> Error {
+        let message = format!("cannot {verb} the checkpoint in {}: {error}", self.0.display());
+        Error::new(ErrorKind::Io, message)
+    }
+}
+
+fn part_name(start: usize) -> String {
+    format!("{PART_PREFIX}{start}")
+}
