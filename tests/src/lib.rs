@@ -17,6 +17,7 @@ pub mod fused;
 pub mod generate;
 pub mod graphs;
 pub mod kernels;
+pub mod launcher;
 #[cfg(doctest)]
 mod manual;
 pub mod networks;

@@ -40,7 +40,7 @@ usage: cargo xtask TASK
   compare python      time a call from Python beside NumPy's, and PySCF's CCSD on the package
   compare results     check every element-wise function against NumPy at special values
   fetch [SET...]      install NVIDIA's wheels under target/nvidia: nvrtc and cutensor (the
-                      default), cutensor-2.3, nccl, headers, toolkit
+                      default), cutensor-2.3, nccl, headers, toolkit; and mpich
   headers [--check]   regenerate TAPP's C headers and Fortran module, or fail if they would change
   integrations        test the candle package, and build beside the cudarc of candle and cubecl
   lint-python         run ruff and mypy
@@ -128,19 +128,18 @@ fn fetch(names: &[&str]) -> Result<()> {
 
 fn test() -> Result<()> {
     let variables = simulator::compiler_variables()?;
+    let mpich = wheels::MPICH.fetch()?;
     let cargo_test = || {
         let mut command = cargo();
         command.args(["test", "--workspace", "--no-fail-fast"]);
         command.envs(variables.clone()).env("RUSTDOC", workspace::unstable_rustdoc());
+        command.env("CUTENSOR_TEST_MPICH", &mpich);
         command
     };
     let ordinary = run(&mut cargo_test());
-    let with_nvrtc = run(cargo_test().args(["--tests", "--", "--ignored", "nvrtc"]).args([
-        "--skip",
-        "real_library",
-        "--skip",
-        "hardware",
-    ]));
+    let with_nvrtc = run(cargo_test()
+        .args(["--tests", "--", "--ignored", "nvrtc", "mpich"])
+        .args(["--skip", "real_library", "--skip", "hardware"]));
     ordinary.and(with_nvrtc)
 }
 

@@ -14,7 +14,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SHARED_FILES: [&str; 3] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT"];
 
 /// What the consumer depends on.
-const LIBRARIES: [&str; 3] = ["cutensor", "cutensor-fused", "cutensor-graph"];
+const LIBRARIES: [&str; 4] =
+    ["cutensor", "cutensor-distributed", "cutensor-fused", "cutensor-graph"];
 
 const COMMAND_JOB: [&str; 4] = ["einsum", "ij,jk->ik", "--shapes", "64x64,64x64"];
 

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use cutensor::ErrorKind;
 
@@ -54,8 +53,8 @@ impl Failure {
         }
     }
 
-    pub fn status(&self) -> ExitCode {
-        ExitCode::from(self.status as u8)
+    pub fn status(&self) -> u8 {
+        self.status as u8
     }
 }
 

@@ -26,6 +26,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use cutensor_distributed::Mpi;
 
 use crate::failure::{Failure, Outcome};
 
@@ -45,7 +46,14 @@ enum Command {
 
 fn main() -> ExitCode {
     memory::share_one_heap();
-    let outcome = match Command::parse() {
+    let command = Command::try_parse().unwrap_or_else(|error| {
+        let _ = error.print();
+        if error.use_stderr() && std::env::args_os().any(|word| word == "--distributed") {
+            Mpi::abort_launch(error.exit_code() as u8);
+        }
+        std::process::exit(error.exit_code())
+    });
+    let outcome = match command {
         Command::Einsum(einsum) => einsum.run(),
         Command::Fuse(fuse) => fuse.run(),
         Command::Doctor(doctor) => doctor.run(),
@@ -55,7 +63,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             failure.print();
-            failure.status()
+            failure.status().into()
         }
     }
 }

@@ -110,7 +110,12 @@ impl Sharing {
         settings: &Settings,
         task: impl FnOnce(bool) -> Outcome<Task>,
     ) -> Outcome {
-        let mpi = Mpi::world()?;
+        let mpi = Mpi::world().map_err(|error| {
+            let failure = Failure::from(error);
+            failure.print();
+            Mpi::abort_launch(failure.status());
+            failure.told()
+        })?;
         let local = LocalRank { rank: mpi.local_rank(), size: mpi.local_size() };
         let (group, gauge) = (Group::new(mpi)?, Progress::new());
         let is_root = group.rank() == 0;

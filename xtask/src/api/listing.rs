@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::changes::Line;
 use crate::workspace::{cargo, run, target, unstable_rustdoc};
 
-const LIBRARIES: [&str; 4] = ["cutensor", "cutensor-fused", "cutensor-graph", "cutensor-sys"];
+const LIBRARIES: [&str; 5] =
+    ["cutensor", "cutensor-distributed", "cutensor-fused", "cutensor-graph", "cutensor-sys"];
 
 /// What Rust 1.95 writes and the pinned `public-api` reads.
 const FORMAT_VERSION: u64 = 57;

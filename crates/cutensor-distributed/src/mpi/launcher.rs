@@ -35,3 +35,18 @@ pub(super) fn check(size: usize, location: &str) -> Result<()> {
         _ => Ok(()),
     }
 }
+
+/// The abort command of the PMI-1 wire protocol, on the socket that MPICH's launcher gives each process.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+pub(super) fn abort(status: u8) {
+    let socket = env::var("PMI_FD").ok().and_then(|socket| socket.parse().ok());
+    if let (Some(socket), Some(("PMI_SIZE", 2.., _))) = (socket, launcher()) {
+        let command = format!("cmd=abort exitcode={status}\n");
+        // SAFETY: the buffer has that length. For a number that is no socket, the call fails.
+        unsafe { libc::send(socket, command.as_ptr().cast(), command.len(), libc::MSG_NOSIGNAL) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn abort(_status: u8) {}

@@ -60,6 +60,7 @@ impl Mpi {
     ///
     /// # Errors
     /// If there is no library, it has been started already, or it does not belong to the launcher.
+    /// Print the error, and then call [`abort_launch`](Self::abort_launch).
     pub fn world() -> Result<Self> {
         static IS_TAKEN: AtomicBool = AtomicBool::new(false);
         let library = Library::new(launcher::load()?)?;
@@ -93,6 +94,13 @@ impl Mpi {
             }
         }
         Err(Error::new(ErrorKind::LibraryMissing, "this process has not started an MPI"))
+    }
+
+    /// Asks the launcher to end all ranks with this exit status, for a process that has to give up without
+    /// starting MPI. MPICH's launcher would leave the others waiting for it forever. Without that launcher
+    /// this does nothing.
+    pub fn abort_launch(status: u8) {
+        launcher::abort(status);
     }
 
     /// Finds the library without starting it.

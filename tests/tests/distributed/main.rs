@@ -1,0 +1,57 @@
+//! Jobs on many ranks, on the CPU and on the simulator. The command's tests run them under MPI.
+
+mod checkpoints;
+mod failures;
+mod mpi;
+mod results;
+mod streaming;
+
+use cutensor::{Device, PlanOptions, Result};
+use cutensor_distributed::{Completion, Group, JobOptions};
+use cutensor_tests::{Array, Case, Loaded, Value};
+
+fn cpus(count: usize) -> Vec<Device> {
+    vec![Device::cpu_serial(); count]
+}
+
+fn cutting(labels: &[(char, usize)]) -> JobOptions {
+    let modes = labels.iter().map(|&(label, length)| (label as i32, length));
+    JobOptions::new().with_plan_options(PlanOptions::new().with_sliced_modes(modes))
+}
+
+/// Small integers, whose sums are exact in any order.
+fn integers(dtype: cutensor::DType, extents: &[usize], seed: u64) -> Array {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut array = Array::filled(dtype, extents, 0.0);
+    array.positions().into_iter().for_each(|at| array.set(at, Value::from(random.i32(-3..4))));
+    array
+}
+
+/// Runs `case` as one rank, with its data on `home`, and checks the whole output against the reference.
+fn check_rank(
+    case: &Case,
+    group: &Group,
+    device: &Device,
+    home: &Device,
+    options: &JobOptions,
+) -> Result<Completion> {
+    let job = group.plan(device, &case.descriptor()?, options)?;
+    let mut loaded = Loaded::new(case, home)?;
+    let (inputs, [output], scalars) = loaded.arguments()?;
+    let outcome = job.execute(&inputs, Some(output), &scalars);
+    drop(inputs);
+    match &outcome {
+        Ok(_) => {
+            _ = loaded.verify().unwrap_or_else(|why| panic!("{why}\n{case}\n{}", job.explain()))
+        }
+        Err(_) => assert!(loaded.output.read()? == case.output, "a failed job wrote its output"),
+    }
+    outcome
+}
+
+/// Runs `case` on `ranks` CPUs.
+fn check(case: &Case, ranks: usize, options: &JobOptions) -> Result<Completion> {
+    let ranks =
+        Group::on_devices(&cpus(ranks), |group, cpu| check_rank(case, group, cpu, cpu, options));
+    Ok(ranks?.remove(0))
+}
