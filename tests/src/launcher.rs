@@ -9,9 +9,9 @@ fn workspace() -> &'static Path {
     folders.find(|folder| folder.join("xtask").is_dir()).expect("the tests are in the workspace")
 }
 
-/// Where `cargo xtask fetch mpich` puts `bin` and `lib`.
+/// Where `cargo xtask test` puts `bin` and `lib`.
 pub fn prefix() -> PathBuf {
-    let default = || workspace().join("target/nvidia/mpich");
+    let default = || workspace().join("target/mpich");
     std::env::var_os("CUTENSOR_TEST_MPICH").map_or_else(default, PathBuf::from)
 }
 

@@ -21,6 +21,7 @@ pub mod launcher;
 #[cfg(doctest)]
 mod manual;
 pub mod networks;
+pub mod ranks;
 pub mod reference;
 mod runner;
 pub mod sparse;

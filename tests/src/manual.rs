@@ -12,6 +12,7 @@ pages! {
     // Its GPU example is ignored. CI runs the ignored examples with `cudarc_0_19` in their names on the simulator.
     guide_with_cudarc_0_19: "docs/guide.md",
     block_sparse: "docs/block-sparse.md",
+    distributed: "docs/distributed.md",
     gradients: "docs/gradients.md",
     fusion: "docs/fusion.md",
     graphs: "docs/graphs.md",

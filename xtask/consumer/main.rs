@@ -22,6 +22,11 @@ fn main() -> Result<()> {
     graph.compile(&device)?.run(&[("x", product.view())], &mut [("y", doubled.view_mut())], &[])?;
     assert_eq!(doubled.to_vec::<f32>()?, [8., 10., 20., 22.]);
 
-    println!("einsum, a fused graph and a graph are right on {device}");
+    let ranks = [device.clone(), Device::cpu()];
+    let on_host = product.to_device(&ranks[1])?;
+    let trace = cutensor_distributed::einsum(&ranks, "ii->", &[on_host.view()])?;
+    assert_eq!(trace.to_vec::<f32>()?, [15.]);
+
+    println!("einsum, a fused graph, a graph and two ranks are right on {device}");
     Ok(())
 }

@@ -13,6 +13,11 @@ use crate::workspace::{self, cargo, run};
 /// What only the language model needs, from the root of the workspace.
 const LLAMA_REQUIREMENTS: [&str; 2] = ["--requirement", "benches/compare/llama/requirements.txt"];
 
+const ORDERS_REQUIREMENTS: [&str; 2] = ["--requirement", "benches/compare/orders/requirements.txt"];
+
+/// A launcher, and libraries of two of MPI's three ABIs.
+pub const MPICH: &str = "mpich==5.0.2";
+
 const CCSD_REQUIREMENTS: [&str; 2] = ["--requirement", "benches/compare/ccsd/requirements.txt"];
 
 /// Installs the peers, builds the Rust ones and our Python package, and passes `arguments` on to `benches/compare`.
@@ -77,12 +82,22 @@ pub fn blocks(arguments: &[OsString]) -> Result<()> {
 
 /// Compares the costs of the command's orders and slices with cotengra's.
 pub fn orders(arguments: &[OsString]) -> Result<()> {
-    let python = environment(&["--requirement", "benches/compare/orders/requirements.txt"])?;
+    command("orders", &ORDERS_REQUIREMENTS, arguments)
+}
+
+/// Times the command on MPI ranks beside cotengra's, and predicts its efficiency on many.
+pub fn ranks(arguments: &[OsString]) -> Result<()> {
+    command("ranks", &[ORDERS_REQUIREMENTS, [MPICH, "mpi4py==4.1.2"]].concat(), arguments)
+}
+
+/// Builds the command, and hands it to the comparison of this name.
+fn command(name: &str, requirements: &[&str], arguments: &[OsString]) -> Result<()> {
+    let python = environment(requirements)?;
     let target = workspace::target()?;
     run(cargo().args(["build", "--release", "--package", "cutensor-cli"]))?;
     run(Command::new(python)
         .env("PYTHONPATH", workspace::root().join("benches"))
-        .args(["-m", "compare.orders", "--command"])
+        .args(["-m", &format!("compare.{name}"), "--command"])
         .arg(target.join(format!("release/cutensor{EXE_SUFFIX}")))
         .arg("--out")
         .arg(target.join("compare"))
@@ -115,19 +130,6 @@ pub fn lint() -> Result<()> {
 
 /// The interpreter of a virtual environment that has the peers and `more`.
 pub fn environment(more: &[&str]) -> Result<PathBuf> {
-    let folder = workspace::target()?.join("peers");
-    let python = folder.join("bin/python");
-    if !folder.join("bin/pip").exists() {
-        let system = env::var_os("PYTHON").unwrap_or_else(|| "python3".into());
-        run(Command::new(system).args(["-m", "venv"]).arg(&folder))?;
-    }
-    let requirements = workspace::root().join("benches/compare/requirements.txt");
-    let install =
-        ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"];
-    run(Command::new(&python)
-        .current_dir(workspace::root())
-        .args(install)
-        .arg(requirements)
-        .args(more))?;
-    Ok(python)
+    let peers = [&["--requirement", "benches/compare/requirements.txt"], more].concat();
+    Ok(workspace::environment("peers", &peers)?.join("bin/python"))
 }

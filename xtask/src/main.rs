@@ -38,9 +38,10 @@ usage: cargo xtask TASK
   compare llama       time the llama example beside llama.cpp, and check its logits
   compare orders      compare the costs of orders and slices with cotengra's
   compare python      time a call from Python beside NumPy's, and PySCF's CCSD on the package
+  compare ranks       time two MPI ranks beside one and beside cotengra, and predict larger jobs
   compare results     check every element-wise function against NumPy at special values
   fetch [SET...]      install NVIDIA's wheels under target/nvidia: nvrtc and cutensor (the
-                      default), cutensor-2.3, nccl, headers, toolkit; and mpich
+                      default), cutensor-2.3, nccl, headers, toolkit
   headers [--check]   regenerate TAPP's C headers and Fortran module, or fail if they would change
   integrations        test the candle package, and build beside the cudarc of candle and cubecl
   lint-python         run ruff and mypy
@@ -76,6 +77,7 @@ fn main() -> Result<ExitCode> {
         ["compare", "llama", ..] => compare::llama(&arguments[2..])?,
         ["compare", "orders", ..] => compare::orders(&arguments[2..])?,
         ["compare", "python", ..] => compare::python(&arguments[2..])?,
+        ["compare", "ranks", ..] => compare::ranks(&arguments[2..])?,
         ["compare", "results", ..] => compare::results(&arguments[2..])?,
         ["compare", ..] => compare::compare(&arguments[1..])?,
         ["lint-python"] => compare::lint()?,
@@ -128,7 +130,7 @@ fn fetch(names: &[&str]) -> Result<()> {
 
 fn test() -> Result<()> {
     let variables = simulator::compiler_variables()?;
-    let mpich = wheels::MPICH.fetch()?;
+    let mpich = workspace::environment("mpich", &[compare::MPICH])?;
     let cargo_test = || {
         let mut command = cargo();
         command.args(["test", "--workspace", "--no-fail-fast"]);

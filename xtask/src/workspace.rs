@@ -62,3 +62,17 @@ pub fn run(command: &mut Command) -> Result<()> {
     ensure!(status.success(), "{command:?} ended with {status}");
     Ok(())
 }
+
+/// The folder of a virtual environment in the build folder, into which pip has installed `requirements`.
+pub fn environment(name: &str, requirements: &[&str]) -> Result<PathBuf> {
+    let folder = target()?.join(name);
+    if !folder.join("bin/pip").exists() {
+        let system = env::var_os("PYTHON").unwrap_or_else(|| "python3".into());
+        run(Command::new(system).args(["-m", "venv"]).arg(&folder))?;
+    }
+    run(Command::new(folder.join("bin/python"))
+        .current_dir(root())
+        .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"])
+        .args(requirements))?;
+    Ok(folder)
+}

@@ -11,6 +11,7 @@ mod kernels;
 mod networks;
 mod padding;
 mod pitfalls;
+mod ranks;
 mod reference;
 mod reverse;
 mod sparse;

@@ -12,7 +12,7 @@ use cutensor_tests::networks::{EXACT_TYPES, network};
 use cutensor_tests::{Array, Case};
 use fastrand::Rng;
 
-use crate::results::seeded_options;
+use crate::seeded_options;
 use crate::{check, check_rank, cutting, integers};
 
 fn product(seed: u64) -> Case {

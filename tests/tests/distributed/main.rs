@@ -8,7 +8,8 @@ mod streaming;
 
 use cutensor::{Device, PlanOptions, Result};
 use cutensor_distributed::{Completion, Group, JobOptions};
-use cutensor_tests::{Array, Case, Loaded, Value};
+use cutensor_tests::ranks::{check_rank, seeded_options};
+use cutensor_tests::{Array, Case, Value};
 
 fn cpus(count: usize) -> Vec<Device> {
     vec![Device::cpu_serial(); count]
@@ -25,28 +26,6 @@ fn integers(dtype: cutensor::DType, extents: &[usize], seed: u64) -> Array {
     let mut array = Array::filled(dtype, extents, 0.0);
     array.positions().into_iter().for_each(|at| array.set(at, Value::from(random.i32(-3..4))));
     array
-}
-
-/// Runs `case` as one rank, with its data on `home`, and checks the whole output against the reference.
-fn check_rank(
-    case: &Case,
-    group: &Group,
-    device: &Device,
-    home: &Device,
-    options: &JobOptions,
-) -> Result<Completion> {
-    let job = group.plan(device, &case.descriptor()?, options)?;
-    let mut loaded = Loaded::new(case, home)?;
-    let (inputs, [output], scalars) = loaded.arguments()?;
-    let outcome = job.execute(&inputs, Some(output), &scalars);
-    drop(inputs);
-    match &outcome {
-        Ok(_) => {
-            _ = loaded.verify().unwrap_or_else(|why| panic!("{why}\n{case}\n{}", job.explain()))
-        }
-        Err(_) => assert!(loaded.output.read()? == case.output, "a failed job wrote its output"),
-    }
-    outcome
 }
 
 /// Runs `case` on `ranks` CPUs.

@@ -9,7 +9,7 @@ use cutensor_tests::launcher::mpiexec;
 use cutensor_tests::networks::{EXACT_TYPES, network};
 
 use crate::check_rank;
-use crate::results::seeded_options;
+use crate::seeded_options;
 
 /// Runs `rank` on each of three ranks, and gives the launcher's output to the process that started it.
 fn launch(variables: &[(&str, &str)], rank: impl FnOnce()) -> Option<Output> {

@@ -11,44 +11,13 @@ use cutensor_distributed::{Group, JobOptions};
 use cutensor_tests::networks::{EXACT_TYPES, network};
 use cutensor_tests::{Array, Case, Formula, Loaded, reference};
 
-use crate::{check, check_rank, cpus, cutting, integers};
-
-/// More slices than ranks, so that shares have several cells and share some.
-pub fn seeded_options(seed: u64) -> JobOptions {
-    let slices = [1, 5, 12, 40][seed as usize % 4];
-    JobOptions::new().with_plan_options(PlanOptions::new().with_min_slices(slices))
-}
+use crate::{check, cpus, cutting, integers, seeded_options};
 
 #[test]
 fn seeded_networks_on_one_to_five_ranks() {
     for seed in 0..300 {
         let case = network(seed, &[F64, ComplexF64, F32, ComplexF32, F16, I8, I32, U64, Bool]);
         check(&case, 1 + seed as usize % 5, &seeded_options(seed)).unwrap();
-    }
-}
-
-#[test]
-#[ignore = "needs NVRTC"]
-fn nvrtc_seeded_networks_on_gpus_and_a_cpu() {
-    cutensor_simulator::run(|_| on_gpus(&[Device::cuda(0).unwrap(), Device::cuda(1).unwrap()]));
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn hardware_seeded_networks_on_gpus_and_a_cpu() {
-    let count = cutensor::Installation::count_gpus().max(1);
-    on_gpus(&[0, 1 % count].map(|ordinal| Device::cuda(ordinal).unwrap()));
-}
-
-fn on_gpus([first, second]: &[Device; 2]) {
-    let (devices, host) = ([first.clone(), second.clone(), Device::cpu_serial()], Device::cpu());
-    for seed in 0..12 {
-        let (case, options) = (network(seed, EXACT_TYPES), seeded_options(seed));
-        Group::on_devices(&devices[..1 + seed as usize % 3], |group, device| {
-            let home = if (seed / 3) as usize % 2 == group.rank() { &host } else { device };
-            check_rank(&case, group, device, home, &options)
-        })
-        .unwrap();
     }
 }
 

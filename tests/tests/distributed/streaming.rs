@@ -1,7 +1,7 @@
 //! Operands in host memory that are larger than the GPU.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use cutensor::DType::F32;
@@ -9,7 +9,6 @@ use cutensor::{Device, ErrorKind, Tensor};
 use cutensor_distributed::{Group, JobOptions};
 use cutensor_simulator::Options;
 use cutensor_tests::Case;
-use cutensor_tests::networks::{EXACT_TYPES, network};
 
 use crate::{check_rank, integers};
 
@@ -57,53 +56,29 @@ fn a_cap_bounds_operands_output_and_workspace_together() {
 }
 
 #[test]
-#[ignore = "needs NVRTC"]
-fn nvrtc_seeded_networks_stream() {
-    cutensor_simulator::run(|_| stream_networks());
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn hardware_seeded_networks_stream() {
-    stream_networks();
-}
-
-fn stream_networks() {
-    let gpu = Device::cuda(0).unwrap();
-    for seed in 20..26 {
-        let case = network(seed, EXACT_TYPES);
-        // The least cap that will do leaves no room for whole windows.
-        let run = |cap| {
-            let options = JobOptions::new().with_streaming_cap(cap);
-            check_rank(&case, &Group::alone(), &gpu, &Device::cpu(), &options)
-        };
-        let mut outcomes = (1..1000).map(|kibibytes| run(kibibytes << 10));
-        let is_too_small = |error: &cutensor::Error| error.kind() == ErrorKind::OutOfMemory;
-        outcomes.find(|outcome| !outcome.as_ref().is_err_and(is_too_small)).unwrap().unwrap();
-    }
-}
-
-#[test]
 fn the_next_slice_is_copied_while_one_runs() {
     cutensor_simulator::run(|simulator| {
         let case =
             Case::einsum("ij,jk->ik", [integers(F32, &[8, 4096], 1), integers(F32, &[4096, 8], 2)]);
         let plan = cutensor::PlanOptions::new().with_engine(cutensor::Engine::Cutensor);
         let options = JobOptions::new().with_plan_options(plan).with_streaming_cap(64 << 10);
-        let (is_copying, seen) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
-        // Each slice has two copies. The first contraction is held until the third has begun.
-        let flag = is_copying.clone();
-        simulator.during("cuMemcpyHtoDAsync_v2", 3, move || flag.store(true, SeqCst));
-        let overlaps = seen.clone();
+        let ((hold, is_held), (release, is_released)) = (mpsc::channel(), mpsc::channel::<()>());
         simulator.during("cutensorContract", 1, move || {
-            let start = Instant::now();
-            while !is_copying.load(SeqCst) && start.elapsed() < Duration::from_secs(60) {
-                std::thread::yield_now();
-            }
-            overlaps.fetch_add(is_copying.load(SeqCst).into(), SeqCst);
+            hold.send(()).unwrap();
+            let _ = is_released.recv();
         });
-        let gpu = Device::cuda(0).unwrap();
-        check_rank(&case, &Group::alone(), &gpu, &Device::cpu(), &options).unwrap();
-        assert_eq!(seen.load(SeqCst), 1);
+        thread::scope(move |scope| {
+            scope.spawn(move || {
+                let gpu = Device::cuda(0).unwrap();
+                check_rank(&case, &Group::alone(), &gpu, &Device::cpu(), &options).unwrap();
+            });
+            let (_release, patience, start) = (release, Duration::from_secs(60), Instant::now());
+            is_held.recv_timeout(patience).unwrap();
+            // Each slice has two copies, and the first slice has not ended.
+            while simulator.calls("cuMemcpyHtoDAsync_v2") < 4 {
+                assert!(start.elapsed() < patience, "nothing was copied meanwhile");
+                thread::yield_now();
+            }
+        });
     });
 }

@@ -1,12 +1,16 @@
 //! The command, run as a user runs it.
 
+mod checkpoints;
 mod doctor;
 mod einsum;
 mod fuse;
 mod inputs;
+#[path = "../../../../tests/src/launcher.rs"]
+mod launcher;
 mod memory;
 mod network;
 mod outputs;
+mod ranks;
 mod selftest;
 mod tuning;
 

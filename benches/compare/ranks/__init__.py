@@ -1,0 +1,1 @@
+"""The command on MPI ranks: measured on two, and predicted on many."""
