@@ -36,7 +36,7 @@ class Problem:
 
 
 def problems() -> list[Problem]:
-    network = circuit(6, 9, 20)
+    network = circuit(6, 9, 16)
     occupied, virtual = 100, 1000
     amplitudes = f"{virtual}x{virtual}x{occupied}x{occupied}"
     return [

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cutensor::{DType, Device, OperationDescriptor, Scalar, TensorDescriptor};
+use cutensor::{DType, Device, Installation, OperationDescriptor, Scalar, TensorDescriptor};
 
 use crate::destination::Destination;
 use crate::failure::{Failure, Outcome};
@@ -50,10 +50,21 @@ impl Einsum {
     pub fn run(self) -> Outcome {
         let (sharing, settings) = (&self.sharing, &self.settings);
         if sharing.distributed {
-            return sharing.run_on_mpi(settings, |is_root| self.task(is_root));
+            return sharing.run_on_mpi(settings, |group| {
+                if group.size() > 1 {
+                    self.check_files_are_regular()?;
+                }
+                self.task(group.rank() == 0)
+            });
         }
         let task = self.task(true)?;
         let ordinals = settings.ordinals();
+        let is_job = sharing.is_asked_for() || ordinals.len() > 1;
+        if is_job && settings.explain && !ordinals.is_empty() && Installation::count_gpus() == 0 {
+            return Err(Failure::input(
+                "with no GPU here, explain a job's slices with --device cpu",
+            ));
+        }
         if ordinals.len() > 1 {
             let gpus = ordinals.into_iter().map(Device::cuda).collect::<Result<Vec<_>, _>>()?;
             return sharing.run_on_devices(settings, task, &gpus);
@@ -95,6 +106,19 @@ impl Einsum {
                 .map(Destination::new)
                 .transpose()?,
         })
+    }
+
+    /// A launcher feeds a pipe to one rank, and the others would wait on theirs forever.
+    fn check_files_are_regular(&self) -> Outcome {
+        let is_pipe =
+            |path: &&PathBuf| path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
+        match self.files.iter().find(is_pipe) {
+            Some(path) => {
+                Err(Failure::input("every rank reads it, so it cannot be a pipe")
+                    .of(path.display()))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Of an unquoted equation, a shell passes on only what comes before the `>`.

@@ -1,5 +1,6 @@
 //! Ctrl-C, and a scheduler's signal that time is up.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
@@ -16,7 +17,8 @@ const ECHO_MILLISECONDS: u64 = 500;
 #[allow(unsafe_code)]
 pub fn cancel_on_signal(job: &Progress) -> Outcome {
     static FIRST: AtomicU64 = AtomicU64::new(u64::MAX);
-    let start = Instant::now();
+    static START: OnceLock<Instant> = OnceLock::new();
+    let start = *START.get_or_init(Instant::now);
     for signal in [SIGINT, SIGTERM] {
         let job = job.clone();
         let handler = move || {

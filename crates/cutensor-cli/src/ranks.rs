@@ -1,5 +1,6 @@
 //! An einsum as a job: on several ranks, streamed through a GPU, or with a checkpoint.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -51,6 +52,15 @@ struct Ready {
     operands: Vec<Loaded>,
 }
 
+#[derive(Clone, Copy)]
+struct Rank<'a> {
+    group: &'a Group,
+    device: &'a Device,
+    /// How many ranks may have the same GPU.
+    sharers: usize,
+    gauge: &'a Progress,
+}
+
 /// What the root has at the end.
 struct Finished {
     report: Report,
@@ -91,24 +101,24 @@ impl Sharing {
 
     pub fn run_on_devices(&self, settings: &Settings, task: Task, devices: &[Device]) -> Outcome {
         let (ready, output) = task.load(settings)?;
-        let gauge = Progress::new();
+        let gauges: Vec<_> = devices.iter().map(|_| Progress::new()).collect();
+        let names: Vec<_> = devices.iter().map(Device::to_string).collect();
         let ranks = Group::on_devices(devices, |group, device| {
-            // One rank stands for the process, and cancelling it stops all.
-            let gauge = (group.rank() == 0).then_some(&gauge);
-            Ok(self.run_rank(settings, group, device, &ready, gauge)?)
+            let sharers = names.iter().filter(|&name| *name == names[group.rank()]).count();
+            let rank = Rank { group, device, sharers, gauge: &gauges[group.rank()] };
+            Ok(self.run_rank(settings, rank, &ready)?)
         });
         let mut finished =
-            ranks.map_err(|error| self.explain_failure(error, &gauge))?.swap_remove(0);
-        finished.report.device =
-            devices.iter().map(Device::to_string).collect::<Vec<_>>().join(",");
+            ranks.map_err(|error| self.explain_failure(error, &gauges[0]))?.swap_remove(0);
+        finished.report.device = names.join(",");
         output.deliver(settings, finished)
     }
 
-    /// `task` is told whether this is the root.
+    /// `task` is told the rank's group.
     pub fn run_on_mpi(
         &self,
         settings: &Settings,
-        task: impl FnOnce(bool) -> Outcome<Task>,
+        task: impl FnOnce(&Group) -> Outcome<Task>,
     ) -> Outcome {
         let mpi = Mpi::world().map_err(|error| {
             let failure = Failure::from(error);
@@ -121,10 +131,12 @@ impl Sharing {
         let is_root = group.rank() == 0;
         let run = || {
             let (device, (ready, output)) = group.together(|| {
-                let task = task(is_root)?;
+                let task = task(&group)?;
                 Ok((settings.open_device(local)?, task.load(settings)?))
             })?;
-            let finished = self.run_rank(settings, &group, &device, &ready, Some(&gauge))?;
+            let sharers = settings.ranks_per_gpu(local);
+            let rank = Rank { group: &group, device: &device, sharers, gauge: &gauge };
+            let finished = self.run_rank(settings, rank, &ready)?;
             group
                 .together(|| if is_root { Ok(output.deliver(settings, finished)?) } else { Ok(()) })
         };
@@ -138,16 +150,10 @@ impl Sharing {
         })
     }
 
-    fn run_rank(
-        &self,
-        settings: &Settings,
-        group: &Group,
-        device: &Device,
-        ready: &Ready,
-        gauge: Option<&Progress>,
-    ) -> Outcome<Finished> {
+    fn run_rank(&self, settings: &Settings, rank: Rank<'_>, ready: &Ready) -> Outcome<Finished> {
+        let Rank { group, device, gauge, .. } = rank;
         let (is_root, output) = (group.rank() == 0, ready.operation.output());
-        let options = group.together(|| Ok(self.job_options(settings, device, ready, gauge)?))?;
+        let options = group.together(|| Ok(self.job_options(settings, rank, ready)?))?;
         let (job, planning) = timed(|| group.plan(device, &ready.operation, &options))?;
         let mut report =
             Report::new(device.to_string(), device.description(), job.explain(), planning);
@@ -158,20 +164,23 @@ impl Sharing {
             if settings.explain {
                 return Ok((vec![], None));
             }
-            // The root has the result, and the sums that it is made from.
-            let tensors = if is_root { 2 * byte_length(output) as u128 } else { 0 };
+            // The root has the result and all of the sums, and the others the sums of their windows.
+            let window = job.output_window().iter().map(Range::len).product();
+            let (result, sums) =
+                if is_root { (byte_length(output), output.element_count()) } else { (0, window) };
+            let tensors = result as u128 + sums as u128 * job.sum_dtype().size() as u128;
             let workspace = if device.is_cuda() { 0 } else { report.explanation.workspace_bytes() };
             job::check_memory(tensors, workspace)?;
-            gauge
-                .filter(|_| self.checkpoint.is_some())
-                .map_or(Ok(()), interrupt::cancel_on_signal)?;
+            if self.checkpoint.is_some() {
+                interrupt::cancel_on_signal(gauge)?;
+            }
             let inputs = ready.operands.iter().map(|operand| operand.view().map(Input::from));
             let zeros = || Tensor::zeros(&Device::cpu_serial(), output.extents(), output.dtype());
             Ok((inputs.collect::<Outcome<_>>()?, is_root.then(zeros).transpose()?))
         })?;
         let audience = if is_root { Audience::TerminalOrLog } else { Audience::Nobody };
         let (runs, mut notes) = (if settings.explain { 0 } else { settings.repeat.get() }, vec![]);
-        progress::repeat(&gauge.cloned().unwrap_or_default(), audience, runs, || {
+        progress::repeat(gauge, audience, runs, || {
             let result = result.as_mut().map(Tensor::view_mut);
             let (completion, elapsed) = timed(|| job.execute(&inputs, result, &[Scalar::ONE]))?;
             report.best = Some(elapsed.min(report.best.unwrap_or(Duration::MAX)));
@@ -186,21 +195,16 @@ impl Sharing {
     fn job_options(
         &self,
         settings: &Settings,
-        device: &Device,
+        rank: Rank<'_>,
         ready: &Ready,
-        gauge: Option<&Progress>,
     ) -> Outcome<JobOptions> {
-        let plan_options = job::with_tuning_memory(ready.options.clone(), device);
-        let mut options = JobOptions::new().with_plan_options(plan_options);
+        let plan_options = job::with_tuning_memory(ready.options.clone(), rank.device);
+        let mut options =
+            JobOptions::new().with_plan_options(plan_options).with_progress(rank.gauge);
+        let room = rank.device.free_memory()?.map(|free| free / 10 * 9 / rank.sharers);
         // The other half is for the workspace.
-        if device
-            .free_memory()?
-            .is_some_and(|free| tensor_bytes(&ready.operation) > free as u128 / 2)
-        {
-            options = match settings.memory_cap {
-                Some(bytes) => options.with_streaming_cap(bytes),
-                None => options.with_streaming(true),
-            };
+        if let Some(room) = room.filter(|&room| tensor_bytes(&ready.operation) > room as u128 / 2) {
+            options = options.with_streaming_cap(settings.memory_cap.unwrap_or(room).min(room));
         }
         if let Some(folder) = &self.checkpoint {
             if settings.repeat.get() > 1 {
@@ -214,10 +218,7 @@ impl Sharing {
         if let Some(ranks) = self.ranks {
             options = options.with_ranks(ranks);
         }
-        Ok(match gauge {
-            Some(gauge) => options.with_progress(gauge),
-            None => options,
-        })
+        Ok(options)
     }
 
     fn explain_failure(&self, error: cutensor::Error, gauge: &Progress) -> Failure {

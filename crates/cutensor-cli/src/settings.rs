@@ -1,5 +1,6 @@
 //! The options that the compute commands share.
 
+use std::collections::BTreeSet;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -102,6 +103,18 @@ impl Settings {
         let threads = self.thread_count(local.size);
         memory::check_threads(threads)?;
         Ok(Device::cpu_with_threads(threads)?)
+    }
+
+    /// How many of a host's ranks `open_device` gives one GPU, at most.
+    pub fn ranks_per_gpu(&self, local: LocalRank) -> usize {
+        let gpus = match &self.device {
+            DeviceChoice::Cpu => 1,
+            DeviceChoice::Gpus(ordinals) => ordinals.iter().collect::<BTreeSet<_>>().len(),
+            DeviceChoice::Auto | DeviceChoice::Gpu | DeviceChoice::AllGpus => {
+                Installation::count_gpus()
+            }
+        };
+        local.size.div_ceil(gpus.max(1))
     }
 
     fn thread_count(&self, ranks: usize) -> usize {

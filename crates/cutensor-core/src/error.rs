@@ -22,8 +22,10 @@ pub enum ErrorKind {
     Device,
     /// A file, or a message between ranks, could not be read or written.
     Io,
-    /// The work was stopped: on request, or because a rank that shares it panicked or left.
+    /// The work was cancelled.
     Interrupted,
+    /// A rank that shares the work panicked, or left its group.
+    RankLost,
 }
 
 /// A failure, with a [kind](Error::kind) to match on and a message that names the cause. The

@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use cutensor::{Device, Explanation, Mode, OperationDescriptor, PlanOptions, Result};
+use cutensor::{DType, Device, Explanation, Mode, OperationDescriptor, PlanOptions, Result};
 use cutensor_core::division::{self, Demand, Division};
 use cutensor_core::lowering::SliceSummary;
 use serde::{Deserialize, Serialize};
 
+use crate::caps::Caps;
 use crate::checkpoint::{Folder, Slicing};
 use crate::grid::{self, Grid};
 use crate::problem::{Problem, difference};
@@ -61,16 +62,10 @@ pub struct Job<'a> {
 #[derive(Deserialize, Serialize)]
 struct Proposal {
     makespan: u64,
+    streamed_bytes: usize,
     slicing: Slicing,
     overheads: [u64; 2],
     cap_without_overhead: Option<usize>,
-}
-
-/// The memory that every rank can spare.
-#[derive(Clone, Copy, Deserialize, Serialize)]
-struct Caps {
-    workspace: Option<usize>,
-    staging: Option<usize>,
 }
 
 impl Group {
@@ -92,13 +87,9 @@ impl Group {
             let problem = Problem::new(operation, &options.plan)?;
             check_agreement(call, &problem, options)?;
             let caps = call.all_reduce(Caps::of(device, options)?, |all| Ok(Caps::least(&all)))?;
-            let mut plan_options = options.plan.clone();
-            if let Some(bytes) = caps.workspace {
-                plan_options = plan_options.with_workspace_cap(bytes);
-            }
             let demand = Demand {
                 ranks: options.ranks.unwrap_or(call.size),
-                streaming_bytes: caps.staging,
+                streaming_bytes: caps.staging(),
                 is_resumable: options.checkpoint.is_some(),
             };
             if !(1..=MOST_RANKS).contains(&demand.ranks) {
@@ -110,14 +101,16 @@ impl Group {
                 Some(folder) => folder.stored_slicing(&problem.description()),
                 None => Ok(None),
             })?;
-            let division = best_division(call, &problem, &plan_options, demand, stored)?;
+            let is_stored = stored.is_some();
+            let division = best_division(call, &problem, &caps.apply(options), demand, stored)?;
+            let caps = caps.making_room(division.streamed_bytes, is_stored)?;
             let grid = Grid::new(&problem, &division.summary.modes);
             let ranks = call.size;
             let bounds = call.broadcast(|| {
                 let saved = folder.as_ref().map_or(Ok(vec![]), |it| it.saved_ranges(&grid))?;
                 Ok(grid::share_bounds(grid.count, &saved, ranks))
             })?;
-            let mut subplans = Subplans::new(device, &problem, &division, &plan_options)?;
+            let mut subplans = Subplans::new(device, &problem, &division, &caps.apply(options))?;
             let slicing = Slicing::of(&division);
             let explanation = (subplans.explain(&problem, &grid)?)
                 .with_notes(division.summary.note().into_iter().collect())
@@ -130,7 +123,7 @@ impl Group {
                 slicing,
                 grid,
                 bounds,
-                staging_bytes: caps.staging,
+                staging_bytes: caps.staging(),
                 subplans: RefCell::new(subplans),
                 explanation,
             })
@@ -144,6 +137,12 @@ impl Job<'_> {
     /// slices. Those are counted once.
     pub fn explain(&self) -> Explanation {
         self.explanation.clone()
+    }
+
+    /// The type of the arithmetic, and so of the sums that a rank keeps in host memory for its output
+    /// window, or for the whole output if it asks for that.
+    pub fn sum_dtype(&self) -> DType {
+        self.problem.arithmetic()
     }
 
     /// The slices of this rank, some of which a checkpoint may hold. It is empty if there are too few.
@@ -205,13 +204,18 @@ fn best_division(
     let own = division::divide(&problem.sum, &options, demand)?;
     let proposal = Proposal {
         makespan: own.makespan.to_bits(),
+        streamed_bytes: own.streamed_bytes,
         slicing: Slicing::of(&own),
         overheads: [own.summary.overhead, own.summary.uncapped_overhead].map(f64::to_bits),
         cap_without_overhead: own.summary.cap_without_overhead,
     };
     // The bits of floats that are not negative are in the floats' order.
     let best = call.all_reduce(proposal, |all| {
-        Ok(all.into_iter().min_by_key(|it| it.makespan).expect("a group has a rank"))
+        let room = demand.streaming_bytes.unwrap_or(usize::MAX);
+        Ok(all
+            .into_iter()
+            .min_by_key(|it| (it.streamed_bytes.max(room), it.makespan))
+            .expect("a group has a rank"))
     })?;
     let [overhead, uncapped_overhead] = best.overheads.map(f64::from_bits);
     let (modes, cap_without_overhead): (Vec<(Mode, usize)>, _) =
@@ -220,31 +224,6 @@ fn best_division(
         order: best.slicing.order,
         summary: SliceSummary { modes, overhead, cap_without_overhead, uncapped_overhead },
         makespan: f64::from_bits(best.makespan),
+        streamed_bytes: best.streamed_bytes,
     })
-}
-
-impl Caps {
-    /// Of the memory for streaming, the workspace may take half.
-    fn of(device: &Device, options: &JobOptions) -> Result<Self> {
-        let workspace = options.plan.workspace_cap();
-        let free = if options.streams { device.free_memory()? } else { None };
-        let Some(free) = free else { return Ok(Self { workspace, staging: None }) };
-        let total = options.streaming_cap.unwrap_or_else(|| rounded_down(free / 10 * 9));
-        let workspace = workspace.unwrap_or(usize::MAX).min(total / 2);
-        Ok(Self { workspace: Some(workspace), staging: Some(total - workspace) })
-    }
-
-    fn least(all: &[Self]) -> Self {
-        Self {
-            workspace: all.iter().filter_map(|it| it.workspace).min(),
-            staging: all.iter().filter_map(|it| it.staging).min(),
-        }
-    }
-}
-
-/// To its leading bits, so that a little more or less free memory gives the same slices.
-fn rounded_down(bytes: usize) -> usize {
-    const KEPT_BITS: u32 = 4;
-    let dropped = (usize::BITS - bytes.leading_zeros()).saturating_sub(KEPT_BITS);
-    bytes >> dropped << dropped
 }

@@ -25,6 +25,7 @@
 #![warn(missing_debug_implementations, clippy::missing_errors_doc)]
 #![deny(unsafe_code)]
 
+mod caps;
 mod checkpoint;
 mod communicator;
 mod einsum;

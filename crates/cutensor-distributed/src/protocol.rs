@@ -22,7 +22,7 @@ const WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) const DEPARTURE: &str = "it has left the group, by a panic or an early return";
 
-const ERROR_KINDS: [ErrorKind; 7] = [
+const ERROR_KINDS: [ErrorKind; 8] = [
     ErrorKind::Device,
     ErrorKind::Invalid,
     ErrorKind::Unsupported,
@@ -30,6 +30,7 @@ const ERROR_KINDS: [ErrorKind; 7] = [
     ErrorKind::OutOfMemory,
     ErrorKind::Io,
     ErrorKind::Interrupted,
+    ErrorKind::RankLost,
 ];
 
 /// A message ends with its call's number and this, so that a payload need not be moved.
@@ -60,7 +61,7 @@ impl Failure {
     }
 
     fn departure(rank: usize) -> Self {
-        Self::of(rank, &interrupted(DEPARTURE))
+        Self::of(rank, &Error::new(ErrorKind::RankLost, DEPARTURE))
     }
 
     fn kind(&self) -> ErrorKind {
@@ -280,7 +281,7 @@ impl Call<'_> {
 pub(crate) fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    interrupted(format!("panicked: {text}"))
+    Error::new(ErrorKind::RankLost, format!("panicked: {text}"))
 }
 
 pub(crate) fn interrupted(message: impl Into<String>) -> Error {

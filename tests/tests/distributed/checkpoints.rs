@@ -169,10 +169,12 @@ fn parts_that_a_longer_one_covers_are_not_added_again() {
     for (name, bytes) in files(long.path()) {
         fs::write(short.path().join(name), bytes).unwrap();
     }
+    fs::write(short.path().join(".slices-5.aB3dE9"), "half").unwrap();
     assert!(slices_saved(short.path()) > 20);
     for ranks in 1..4 {
         assert_eq!(check(&case, ranks, &saving(short.path())).unwrap().slices_resumed(), 20);
     }
+    assert!(files(short.path()).keys().all(|name| !name.starts_with('.')));
 }
 
 #[test]

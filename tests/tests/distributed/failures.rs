@@ -34,7 +34,7 @@ fn an_error_or_a_panic_reaches_every_rank() {
         let error = error_of(|group, _| group.together(|| fail(group)));
         assert_eq!(error, (ErrorKind::Io, format!("rank {culprit}: no file")));
         let error = error_of(|group, _| group.together(|| fail(group).map_err(|_| panic!("oh"))));
-        assert_eq!(error, (ErrorKind::Interrupted, format!("rank {culprit}: panicked: oh")));
+        assert_eq!(error, (ErrorKind::RankLost, format!("rank {culprit}: panicked: oh")));
     }
 }
 

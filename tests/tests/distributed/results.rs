@@ -132,6 +132,20 @@ fn shares_are_even_and_repeat_little() {
 }
 
 #[test]
+fn a_sum_within_one_factor_is_cut_too() {
+    let (group, options) = (Group::alone(), JobOptions::new().with_ranks(8));
+    let lopsided = operation("ijk,k->k", &[&[10_000, 10_000, 2], &[2]], F32);
+    let plan = group.plan(&Device::cpu_serial(), &lopsided, &options).unwrap().explain();
+    assert_eq!((plan.slice_count(), plan.order()), (8, &[(0, 1)][..]));
+
+    let array = |extents: &[usize]| integers(F64, extents, 2);
+    let case = Case::einsum("ij,jkk,lm->l", [array(&[5, 3]), array(&[3, 4, 4]), array(&[2, 7])]);
+    for cuts in [&[('i', 2)][..], &[('k', 1), ('m', 3)], &[('l', 1)]] {
+        check(&case, 3, &cutting(cuts)).unwrap();
+    }
+}
+
+#[test]
 fn what_all_slices_share_is_computed_once() {
     let chain = operation("ij,jk,kl->il", &[&[50, 60], &[60, 70], &[70, 80]], F32);
     let plan =

@@ -56,6 +56,23 @@ fn a_cap_bounds_operands_output_and_workspace_together() {
 }
 
 #[test]
+fn given_slices_may_take_the_memory_that_the_workspace_does_not() {
+    Options::new().memory(48 << 10).run(|_| {
+        // 24 KiB of operands, of which a half is no gain with two buffers, and 4 KiB for a cell.
+        let case =
+            Case::einsum("ij,jk->ik", [integers(F32, &[64, 64], 1), integers(F32, &[64, 32], 2)]);
+        let run = |cap: usize| {
+            let options = crate::cutting(&[('i', 32)]).with_streaming_cap(cap);
+            check_rank(&case, &Group::alone(), &Device::cuda(0).unwrap(), &Device::cpu(), &options)
+        };
+        run(28 << 10).unwrap();
+        run(1 << 30).unwrap();
+        let expected = "streaming takes 28672 bytes of GPU memory in these slices, but has 28671";
+        assert_eq!(run((28 << 10) - 1).unwrap_err().to_string(), expected);
+    });
+}
+
+#[test]
 fn the_next_slice_is_copied_while_one_runs() {
     cutensor_simulator::run(|simulator| {
         let case =

@@ -97,6 +97,7 @@ fn mpich_ranks_all_end_when_one_is_wrong() {
     let cases = [
         ("b.npy", "absent.npy", "rank 2: absent.npy: cannot read it"),
         ("b.npy", "other.npy", "rank 2 was given other data for input 1"),
+        ("b.npy", "/dev/stdin", "rank 2: /dev/stdin: every rank reads it"),
         ("ij,jk->ik", "ij,kj->ik", "rank 2: it was given another problem"),
         ("--json", "--jsn", "unexpected argument '--jsn'"),
         ("--json", "--explain", "ranks must make the same calls, but rank 2"),
@@ -159,9 +160,11 @@ fn the_gpus_of_one_process_share_a_product() {
 fn files_of_four_times_a_gpus_memory_stream_through_it() {
     let folder = Folder::new();
     let expected = write_factors(&folder, [4, 1 << 18, 4]);
-    for cap in [&[][..], &["--memory-cap", "1MiB"]] {
+    let variants =
+        [&["cuda"][..], &["cuda", "--memory-cap", "1MiB"], &["cuda:0,0", "--memory-cap", "1GB"]];
+    for variant in variants {
         folder.write("c.npy", "old");
-        let arguments = [&PRODUCT[..], &["--device", "cuda"], cap].concat();
+        let arguments = [&PRODUCT[..], &["--device"], variant].concat();
         let command = Options::new().memory(2 << 20).command(PROGRAM);
         assert!(
             json(&succeeded(folder.run_with(command, &arguments)))["slices"].as_u64() > Some(8)

@@ -5,14 +5,15 @@
 
 use std::cmp::Reverse;
 
+use super::phantoms::{self, WithPhantoms};
 use super::problem::Problem;
 use super::search::Reorderer;
 use super::slicer::Slicer;
-use super::tree::{Cost, Label, Tree, is_less, log2};
+use super::tree::{Cost, Label, Pair, Tree, is_less, log2};
 use super::{candidates, choice, cuts, hoisting, order, too_large};
 use crate::launch::WORKSPACE_ALIGNMENT;
 use crate::lowering::{Buffer, SliceSummary, Slot};
-use crate::{Error, ErrorKind, OperationDescriptor, PlanOptions, Result, TensorDescriptor};
+use crate::{OperationDescriptor, PlanOptions, Result, TensorDescriptor};
 
 pub use hoisting::Subtree;
 
@@ -56,6 +57,8 @@ pub struct Division {
     pub summary: SliceSummary,
     /// The estimated time of the busiest rank, as a number of operations.
     pub makespan: f64,
+    /// The GPU memory that streaming takes. It exceeds the demand if the slices were given, or no cut helps.
+    pub streamed_bytes: usize,
 }
 
 /// Chooses an order and slices for a sum of products that has no addend and whose output has the
@@ -65,32 +68,29 @@ pub fn divide(
     options: &PlanOptions,
     demand: Demand,
 ) -> Result<Division> {
-    if let [factor] = operation.inputs() {
-        // The slicer cuts only labels that two tensors share, as the factor's square does them all.
-        options.order().map(|given| order::to_pairs(given, 1)).transpose()?;
-        let square = OperationDescriptor::sum_product(
-            vec![factor.clone(); 2],
-            None,
-            operation.output().clone(),
-            operation.output_modes(),
-            operation.compute_type(),
-        )?;
-        let division = divide(&square, &options.clone().with_order([(0, 1)]), demand)?;
-        return Ok(Division { order: vec![], ..division });
+    let extended = WithPhantoms::new(operation)?;
+    let (operation, real, mut options) = (&extended.operation, extended.real, options.clone());
+    if let Some(given) = options.order() {
+        let pairs = extended.extended(&order::to_pairs(given, real)?);
+        options = options.with_order(order::from_pairs(&pairs));
     }
+    let options = &options;
     let (factors, output) = (operation.inputs().len(), operation.output().clone());
     let (mut plans, _) =
         candidates(operation, factors, Slot::whole(Buffer::Output(0), output), options)?;
     let plan = plans.swap_remove(0);
     let problem = Problem::new(operation, factors)?;
+    let is_real: Vec<_> = (0..factors).map(|factor| factor < real).collect();
+    let real_order = |pairs: &[Pair]| order::from_pairs(&phantoms::pruned(pairs, &is_real));
     if problem.is_empty() {
-        return Ok(Division { order: plan.order, summary: plan.summary, makespan: 0.0 });
+        let order = real_order(&order::to_pairs(&plan.order, factors)?);
+        return Ok(Division { order, summary: plan.summary, makespan: 0.0, streamed_bytes: 0 });
     }
     let cap = options.workspace_cap().map_or(f64::INFINITY, |cap| cap as f64);
-    let base = slicer(&problem, &plan.order, &plan.summary, cap)?;
+    let base = slicer(&problem, order::to_pairs(&plan.order, factors)?, &plan.summary, cap)?;
     let unsliced_flops = base.flops() / plan.summary.overhead;
     let most_flops = choice::most_overhead(options)? * unsliced_flops;
-    let mut divider = Divider { demand, cap, most_flops, reorderer: Reorderer::new(options) };
+    let mut divider = Divider { demand, real, cap, most_flops, reorderer: Reorderer::new(options) };
     let best = match options.sliced_modes() {
         Some(_) => base,
         None => {
@@ -98,19 +98,13 @@ pub fn divide(
             divider.balanced(streamable)
         }
     };
-    let needed = streamed_bytes(&best);
-    if let Some(room) = demand.streaming_bytes.filter(|&room| needed > room as f64) {
-        let message = format!(
-            "streaming the operands takes {needed} bytes of GPU memory in these slices, but has {room}"
-        );
-        return Err(Error::new(ErrorKind::OutOfMemory, message));
-    }
     let modes = best.cuts().into_iter().map(|(it, _)| (problem.modes[it], best.lengths[it]));
     let overhead = (best.flops() / unsliced_flops).max(1.0);
     Ok(Division {
-        order: order::from_pairs(&best.tree.pairs),
+        order: real_order(&best.tree.pairs),
         summary: SliceSummary { modes: modes.collect(), overhead, ..plan.summary },
         makespan: makespan(&best, demand.ranks),
+        streamed_bytes: divider.least_bytes(&best) as usize,
     })
 }
 
@@ -122,23 +116,25 @@ pub fn subtrees(
     cap: Option<usize>,
 ) -> Result<Vec<Subtree>> {
     let factors = operation.inputs().len();
-    if factors == 1 || division.summary.modes.is_empty() {
+    if division.summary.modes.is_empty() {
         let (operands, order) = ((0..factors).collect(), division.order.clone());
         return Ok(vec![Subtree { operands, order, axes: vec![] }]);
     }
-    let (problem, cap) = (Problem::new(operation, factors)?, cap.unwrap_or(usize::MAX) as f64);
-    Ok(hoisting::subtrees(&slicer(&problem, &division.order, &division.summary, cap)?))
+    let extended = WithPhantoms::new(operation)?;
+    let problem = Problem::new(&extended.operation, extended.operation.inputs().len())?;
+    let pairs = extended.extended(&order::to_pairs(&division.order, factors)?);
+    let slicer = slicer(&problem, pairs, &division.summary, cap.unwrap_or(usize::MAX) as f64)?;
+    Ok(hoisting::subtrees(&slicer, factors))
 }
 
 fn slicer<'a>(
     problem: &'a Problem<'a>,
-    order: &[(usize, usize)],
+    pairs: Vec<Pair>,
     summary: &SliceSummary,
     cap: f64,
 ) -> Result<Slicer<'a>> {
     let given = PlanOptions::new().with_sliced_modes(summary.modes.iter().copied());
     let lengths = cuts::lengths(problem, &given)?;
-    let pairs = order::to_pairs(order, problem.inputs.len())?;
     let tree = Tree::bounded(&problem.slice(&lengths), pairs).ok_or_else(|| too_large(cap))?;
     Ok(hoisting_within(Slicer::with_lengths(problem, tree, lengths), cap))
 }
@@ -150,6 +146,8 @@ fn hoisting_within(slicer: Slicer<'_>, cap: f64) -> Slicer<'_> {
 
 struct Divider {
     demand: Demand,
+    /// How many factors are no phantoms.
+    real: usize,
     cap: f64,
     most_flops: f64,
     reorderer: Option<Reorderer>,
@@ -159,21 +157,45 @@ impl Divider {
     /// Cuts until the operands of a slice fit their room, or no cut helps.
     fn streamable<'a>(&self, mut slicer: Slicer<'a>) -> Slicer<'a> {
         let room = self.demand.streaming_bytes.map_or(f64::INFINITY, |bytes| bytes as f64);
-        while streamed_bytes(&slicer) > room {
-            let (bytes, time) = (streamed_bytes(&slicer), makespan(&slicer, 1));
+        while self.least_bytes(&slicer) > room {
+            let (bytes, time) = (self.streamed_bytes(&slicer), makespan(&slicer, 1));
             let mut gains = vec![0.0; slicer.lengths.len()];
-            for (node, bytes) in streamed_pieces(&slicer) {
+            for (node, bytes) in self.streamed_pieces(&slicer) {
                 slicer.tree.labels[node].iter().for_each(|&label| gains[label] += bytes);
             }
             let price = |finer: &Slicer<'_>| {
                 let penalty = log2(makespan(finer, 1) / time).max(0.0) + LEAST_PENALTY;
-                Cost(penalty / (bytes - streamed_bytes(finer)))
+                Cost(penalty / (bytes - self.streamed_bytes(finer)))
             };
-            let smaller = self.finer(&slicer, &gains, 2).filter(|it| streamed_bytes(it) < bytes);
+            let smaller =
+                self.finer(&slicer, &gains, 2).filter(|it| self.streamed_bytes(it) < bytes);
             let Some(finer) = smaller.min_by_key(price) else { break };
             slicer = finer;
         }
         slicer
+    }
+
+    /// The GPU memory for each factor, which has a second buffer for the next slice, and for the output.
+    fn streamed_pieces(&self, slicer: &Slicer<'_>) -> Vec<(usize, f64)> {
+        let factors = slicer.problem.operation.inputs()[..self.real].iter();
+        let pieces = factors.map(|it| 2.0 * piece_bytes(slicer, it.tensor(), it.modes()));
+        pieces.enumerate().chain([(slicer.tree.root(), window_bytes(slicer))]).collect()
+    }
+
+    fn streamed_bytes(&self, slicer: &Slicer<'_>) -> f64 {
+        self.streamed_pieces(slicer).iter().map(|(_, bytes)| bytes).sum()
+    }
+
+    /// The same, if a factor is kept whole where that takes less. A first halving does not lower this.
+    fn least_bytes(&self, slicer: &Slicer<'_>) -> f64 {
+        let whole = |node: usize| {
+            let Some(tensor) = slicer.problem.factor(node).map(|it| it.tensor()) else {
+                return f64::INFINITY;
+            };
+            (tensor.element_count() as f64 * tensor.dtype().size() as f64)
+                .max(WORKSPACE_ALIGNMENT as f64)
+        };
+        self.streamed_pieces(slicer).iter().map(|&(node, bytes)| bytes.min(whole(node))).sum()
     }
 
     /// The best of `slicer` and of ever finer cuts of it.
@@ -264,18 +286,6 @@ fn piece_bytes(slicer: &Slicer<'_>, tensor: &TensorDescriptor, modes: &[crate::M
     };
     let elements: f64 = modes.iter().zip(tensor.extents()).map(length).product();
     (elements * tensor.dtype().size() as f64).max(WORKSPACE_ALIGNMENT as f64)
-}
-
-/// The GPU memory for each factor, which has a second buffer for the next slice, and for the output.
-fn streamed_pieces(slicer: &Slicer<'_>) -> impl Iterator<Item = (usize, f64)> {
-    let factors = slicer.problem.operation.inputs().iter().enumerate();
-    (factors
-        .map(|(node, factor)| (node, 2.0 * piece_bytes(slicer, factor.tensor(), factor.modes()))))
-    .chain([(slicer.tree.root(), window_bytes(slicer))])
-}
-
-fn streamed_bytes(slicer: &Slicer<'_>) -> f64 {
-    streamed_pieces(slicer).map(|(_, bytes)| bytes).sum()
 }
 
 fn greatest_common_divisor(first: usize, second: usize) -> usize {

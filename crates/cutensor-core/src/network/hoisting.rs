@@ -1,8 +1,8 @@
 //! A sliced tree as separate operations, for a caller that runs the loop over the slices itself.
 
 use super::layout::layouts;
-use super::order;
 use super::slicer::Slicer;
+use super::{order, phantoms};
 use crate::Mode;
 
 /// A part of a network that is contracted by one plan.
@@ -17,22 +17,21 @@ pub struct Subtree {
 }
 
 /// The largest subtrees that no cut touches, and last the rest of the tree. The problem is numbered as
-/// it was written, and has a cut.
-pub(super) fn subtrees(slicer: &Slicer<'_>) -> Vec<Subtree> {
+/// it was written, and has a cut. Its factors after the first `real` are phantoms, which are left out.
+pub(super) fn subtrees(slicer: &Slicer<'_>, real: usize) -> Vec<Subtree> {
     let Slicer { problem, tree, .. } = slicer;
     let (repeats, layouts) = (slicer.repeats(), layouts(slicer));
-    let is_made = |node: usize| problem.sums_alone.get(node).is_none_or(|&sums| sums);
     let readers = tree.products().zip(&tree.pairs).filter(|&(node, _)| repeats[node]);
     let children = readers.flat_map(|(_, &pair)| pair);
-    let hoisted: Vec<_> = children.filter(|&node| !repeats[node] && is_made(node)).collect();
+    let hoisted: Vec<_> =
+        children.filter(|&node| !repeats[node] && tree.children(node).is_some()).collect();
 
-    let mut operands: Vec<_> =
-        (0..tree.labels.len()).map(|it| problem.factor(it).map(|_| it)).collect();
+    let mut operands: Vec<_> = (0..tree.labels.len()).map(|it| (it < real).then_some(it)).collect();
     let mut subtrees = Vec::new();
     for node in hoisted {
         let axes = layouts[node].iter().map(|&it| (problem.modes[it], problem.extents[it]));
         subtrees.push(Subtree { axes: axes.collect(), ..below(slicer, node, &operands) });
-        operands[node] = Some(tree.factor_count() + subtrees.len() - 1);
+        operands[node] = Some(real + subtrees.len() - 1);
     }
     subtrees.push(below(slicer, tree.root(), &operands));
     subtrees
@@ -57,9 +56,10 @@ fn below(slicer: &Slicer<'_>, top: usize, operands: &[Option<usize>]) -> Subtree
         leaves.binary_search(&node).unwrap_or_else(among_products)
     };
     let pairs: Vec<_> = products.iter().map(|(_, pair)| pair.map(number)).collect();
+    let is_operand: Vec<_> = leaves.iter().map(|&leaf| operands[leaf].is_some()).collect();
     Subtree {
         operands: leaves.iter().filter_map(|&leaf| operands[leaf]).collect(),
-        order: order::from_pairs(&pairs),
+        order: order::from_pairs(&phantoms::pruned(&pairs, &is_operand)),
         axes: vec![],
     }
 }

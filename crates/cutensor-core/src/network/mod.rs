@@ -4,7 +4,7 @@
 //! [order]. The [slicer] cuts its modes, unless the caller gives the [cuts]. [fitting] and its
 //! [descent] try orders and cuts together, and the [choice] is the cheapest that fits. [steps] writes
 //! it out, with a [layout] for each intermediate, and [reverse] writes the way back. For many ranks
-//! the [division] cuts further, and [hoisting] separates what is the same in every slice.
+//! the [division] cuts further, with [phantoms] for sums within a factor, and [hoisting] separates what is the same in every slice.
 
 mod canonical;
 mod choice;
@@ -15,6 +15,7 @@ mod fitting;
 mod hoisting;
 mod layout;
 mod order;
+mod phantoms;
 mod problem;
 mod reverse;
 mod search;

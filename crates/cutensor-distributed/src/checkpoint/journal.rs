@@ -43,6 +43,7 @@ impl<'a> Journal<'a> {
         // The root's folder may not show on this host yet.
         folder.create()?;
         let (grid, share) = (&job.grid, job.share());
+        folder.remove_temporaries(&share)?;
         let files = folder.part_starts(&share)?;
         let mut ahead = VecDeque::<Range<usize>>::new();
         for &start in &files {

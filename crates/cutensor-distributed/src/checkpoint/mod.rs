@@ -49,13 +49,30 @@ impl<'a> Folder<'a> {
             let start: usize = name.strip_prefix(PART_PREFIX)?.parse().ok()?;
             (within.contains(&start) && name == part_name(start)).then_some(start)
         };
-        let mut starts = vec![];
-        for entry in fs::read_dir(self.0).map_err(|error| self.failure("read", error))? {
-            let name = entry.map_err(|error| self.failure("read", error))?.file_name();
-            starts.extend(name.to_str().and_then(start));
-        }
+        let mut starts: Vec<_> = self.names()?.iter().filter_map(|name| start(name)).collect();
         starts.sort_unstable();
         Ok(starts)
+    }
+
+    /// A kill just before a save's renaming leaves `.slices-START.RANDOM`.
+    fn remove_temporaries(self, within: &Range<usize>) -> Result<()> {
+        let start = |name: &str| {
+            name.strip_prefix('.')?.strip_prefix(PART_PREFIX)?.split_once('.')?.0.parse().ok()
+        };
+        for name in
+            self.names()?.iter().filter(|it| start(it).is_some_and(|it| within.contains(&it)))
+        {
+            // One that stays only takes room.
+            let _ = fs::remove_file(self.0.join(name));
+        }
+        Ok(())
+    }
+
+    fn names(self) -> Result<Vec<String>> {
+        let name =
+            |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into());
+        let names = fs::read_dir(self.0).and_then(|entries| entries.map(name).collect());
+        names.map_err(|error| self.failure("read", error))
     }
 
     fn part_path(self, start: usize) -> PathBuf {

@@ -130,9 +130,18 @@ impl Library {
         Ok(name.split_whitespace().filter(|&word| word != "Version:").collect::<Vec<_>>().join(" "))
     }
 
+    /// Of an object. A C program that names one has its own copy, which the library then uses instead.
     fn address(&self, name: &str) -> Result<usize> {
         // SAFETY: every symbol has an address.
-        unsafe { self.symbol::<*mut c_void>(name) }.map(<*mut c_void>::expose_provenance)
+        let own = unsafe { self.symbol::<*mut c_void>(name) }?;
+        #[cfg(target_os = "linux")]
+        // SAFETY: the name ends with a NUL.
+        let own =
+            match unsafe { libc::dlsym(libc::RTLD_DEFAULT, format!("{name}\0").as_ptr().cast()) } {
+                copy if copy.is_null() => own,
+                copy => copy,
+            };
+        Ok(own.expose_provenance())
     }
 
     /// # Safety
