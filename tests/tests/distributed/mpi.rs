@@ -70,10 +70,8 @@ fn mpich_lends_a_communicator() {
     const COMM_WORLD: usize = 0x4400_0000;
     assert_passed(launch(&[], || {
         // SAFETY: MPI has not been started, so the handle is not used.
-        assert_eq!(
-            unsafe { Mpi::from_raw(COMM_WORLD) }.unwrap_err().kind(),
-            ErrorKind::LibraryMissing
-        );
+        let too_early = unsafe { Mpi::from_raw(COMM_WORLD) };
+        assert_eq!(too_early.unwrap_err().kind(), ErrorKind::LibraryMissing);
         let _owner = Mpi::world().unwrap();
         for _ in 0..2 {
             // SAFETY: this thread has started MPICH, whose world this is, and `_owner` outlives the loan.
