@@ -13,13 +13,10 @@ pages! {
     guide_with_cudarc_0_19: "docs/guide.md",
     block_sparse: "docs/block-sparse.md",
     distributed: "docs/distributed.md",
-    gradients: "docs/gradients.md",
     fusion: "docs/fusion.md",
     graphs: "docs/graphs.md",
-    language_models: "docs/language-models.md",
     linking: "docs/linking.md",
     networks: "docs/networks.md",
     operations: "docs/operations.md",
     simulator: "docs/simulator.md",
-    tuning: "docs/tuning.md",
 }
