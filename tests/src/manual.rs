@@ -8,6 +8,7 @@ macro_rules! pages {
 }
 
 pages! {
+    released: "tests/released/programs.md",
     readme: "README.md",
     // Its GPU example is ignored. CI runs the ignored examples with `cudarc_0_19` in their names on the simulator.
     guide_with_cudarc_0_19: "docs/guide.md",

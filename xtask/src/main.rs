@@ -20,7 +20,7 @@ mod workspace;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use workspace::{cargo, run};
 
@@ -50,6 +50,7 @@ usage: cargo xtask TASK
   python [ARGS...]    test the Python package, with the simulator for a GPU; ARGS are pytest's
   python --build      build it for PYTHONPATH, optimised, and print the folder
   python --install    pip install its wheel and its git URL outside the checkout, and run an einsum
+  quick               check a change: rustfmt, clippy, and the tests that need only Rust
   sanitize [--short]  run the CPU's tests under AddressSanitizer, or a sample of its kernels'
   tapp                build and run the C and Fortran examples against an installed debug build
   tapp install PREFIX install libcutensor_tapp with its headers and pkg-config and CMake files
@@ -101,6 +102,7 @@ fn main() -> Result<ExitCode> {
         ["tapp", "install", prefix] if !prefix.starts_with('-') => {
             tapp::install(arguments[2].as_ref())?
         }
+        ["quick"] => quick()?,
         ["test"] => test()?,
         ["sim", "--", _, ..] => return simulator::run_command(&arguments[2], &arguments[3..]),
         ["help" | "--help" | "-h"] => println!("{USAGE}"),
@@ -142,7 +144,33 @@ fn test() -> Result<()> {
     let with_nvrtc = run(cargo_test()
         .args(["--tests", "--", "--ignored", "nvrtc", "mpich"])
         .args(["--skip", "real_library", "--skip", "hardware"]));
-    ordinary.and(with_nvrtc)
+    ordinary.and(with_nvrtc)?;
+
+    let listing =
+        cargo_test().args(["--quiet", "--tests", "--", "--ignored", "--list"]).output()?;
+    let listing = String::from_utf8(listing.stdout)?;
+    let names: Vec<_> = listing.lines().filter_map(|line| line.strip_suffix(": test")).collect();
+    let orphans: Vec<_> =
+        names.iter().filter(|name| !NEEDS.iter().any(|it| name.contains(it))).collect();
+    ensure!(!names.is_empty(), "the ignored tests could not be listed");
+    ensure!(orphans.is_empty(), "no command runs {orphans:?}; put one of {NEEDS:?} in their paths");
+    Ok(())
+}
+
+/// The words by which commands select ignored tests.
+const NEEDS: [&str; 4] = ["nvrtc", "mpich", "real_library", "hardware"];
+
+/// What a contributor runs after each change. It needs only Rust.
+fn quick() -> Result<()> {
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]))?;
+    // The CPU's conformance tests still run on several threads, with this processor's instructions.
+    run(cargo().args(["test", "--quiet", "--workspace", "--tests", "--"]).args([
+        "--skip",
+        "cpu_serial",
+        "--skip",
+        "lesser_",
+    ]))
 }
 
 /// What `sanitize` runs, as arguments of `cargo test`.

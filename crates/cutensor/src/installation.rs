@@ -85,8 +85,11 @@ impl Installation {
 
 #[cfg(feature = "selftest")]
 impl crate::Device {
-    /// Asks cuTENSOR what its documentation leaves open, for the command's self-test.
-    #[doc(hidden)]
+    /// Asks cuTENSOR what its documentation leaves open, and reports each answer as soon as it is known.
+    /// `cutensor selftest` prints them. The questions may change in any release.
+    ///
+    /// # Errors
+    /// If this is the CPU, or cuTENSOR does not load. Any later failure is an answer.
     pub fn probe_cutensor(
         &self,
         set: crate::ProbeSet,

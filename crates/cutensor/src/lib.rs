@@ -22,6 +22,7 @@
 //! |---|---|---|
 //! | `cpu` | on | The CPU back end, and `Device::auto` |
 //! | `cuda` | on | The GPU back end, and the module `cudarc_0_19`. It needs nothing of NVIDIA's to build. |
+//! | `selftest` | off | `Device::probe_cutensor`, which asks the installed cuTENSOR how it behaves |
 //! | `ndarray` | off | The module `ndarray_0_17`, for views of ndarray's arrays |
 //!
 //! With no back end the crate still builds, so a library can take a [`Device`] from its caller and
@@ -64,7 +65,6 @@ pub use cutensor_core::{
     StepExplanation, TensorDescriptor, Timing, UnaryOp, WorkspacePreference,
 };
 #[cfg(feature = "selftest")]
-#[doc(hidden)]
 pub use cutensor_cuda::{Probe, ProbeSet};
 pub use device::Device;
 pub use einsum::{Factor, einsum, einsum_as};

@@ -147,6 +147,15 @@ fn cache_files_load_only_when_whole_and_of_their_own_kind() {
 }
 
 #[test]
+fn the_cache_files_of_the_first_release_load() {
+    cutensor_simulator::run(|_| {
+        let released = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("released");
+        assert!(gpu().load_plan_cache(released.join("plans")).unwrap());
+        assert!(gpu().load_jit_cache(released.join("jit")).unwrap());
+    });
+}
+
+#[test]
 fn a_loaded_plan_cache_reaches_operations_that_were_planned_before() {
     cutensor_simulator::run(|simulator| {
         let (device, file) = (gpu(), tempfile::NamedTempFile::new().unwrap());

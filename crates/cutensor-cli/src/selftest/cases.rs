@@ -276,7 +276,9 @@ fn operators(dtype: DType, engine: Engine) -> Result<Vec<Case>> {
     }
     let unaries =
         unaries.filter(|unary| unary.supports(dtype)).map(|unary| permutation(unary, dtype));
-    let binaries = binaries.filter(|operator| operator.supports(dtype) && operator.keeps_type());
+    let keeps_type =
+        |operator: &BinaryOp| !operator.is_comparison() && *operator != BinaryOp::Complex;
+    let binaries = binaries.filter(|operator| operator.supports(dtype) && keeps_type(operator));
     unaries.chain(binaries.map(|operator| binary(operator, dtype))).collect()
 }
 

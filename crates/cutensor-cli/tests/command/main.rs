@@ -11,6 +11,7 @@ mod memory;
 mod network;
 mod outputs;
 mod ranks;
+mod released;
 mod selftest;
 mod tuning;
 

@@ -107,6 +107,20 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_file_of_the_first_release_is_read() {
+        let released = "/../../tests/released/kernels/25f18e0eede80016.kernel";
+        let bytes = fs::read(format!("{}{released}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        // A checksum and the lengths of the code and the key come first.
+        let key_length = u64::from_le_bytes(*bytes[12..].first_chunk().unwrap());
+        let (key, code) = bytes[20..].split_at(key_length as usize);
+        let source = str::from_utf8(key).unwrap().strip_prefix("sm_90 NVRTC 13.0\n").unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let file = CacheFile::new(folder.path(), source, 90, (13, 0));
+        fs::write(&file.path, &bytes).unwrap();
+        assert_eq!(file.read().unwrap(), code);
+    }
+
     /// Makes a file of no real size, last used `second` seconds into 1970.
     fn plant(path: &Path, bytes: u64, second: u64) {
         let file = File::create(path).unwrap();

@@ -281,7 +281,6 @@ impl Plan {
     }
 
     /// Whether a library has declined a step at execution, so that it ran otherwise than explained.
-    #[doc(hidden)]
     pub fn has_fallen_back(&self) -> bool {
         self.schedule.route.has_fallen_back()
     }

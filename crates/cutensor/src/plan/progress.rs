@@ -28,7 +28,10 @@ const LAUNCH_WORK: f64 = 1e4;
 /// # Ok::<(), cutensor::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Progress {
+pub struct Progress(Handle);
+
+#[derive(Clone, Debug, Default)]
+struct Handle {
     gauge: Arc<Gauge>,
     /// The stretch of the gauge that an execution fills, if it is one of many.
     part: Option<Range<f64>>,
@@ -49,18 +52,18 @@ impl Progress {
     /// The share of the latest execution's work that is done, from 0 to 1. It moves after each
     /// step. On a GPU it counts what is enqueued, which is ahead of what has run.
     pub fn fraction(&self) -> f64 {
-        f64::from_bits(self.gauge.fraction.load(Ordering::Relaxed))
+        f64::from_bits(self.0.gauge.fraction.load(Ordering::Relaxed))
     }
 
     /// Makes the executions that report here fail as [interrupted](ErrorKind::Interrupted) before their
     /// next step, with their outputs perhaps partly written. It cannot be undone.
     pub fn cancel(&self) {
-        self.gauge.is_cancelled.store(true, Ordering::Relaxed);
+        self.0.gauge.is_cancelled.store(true, Ordering::Relaxed);
     }
 
     /// Whether [`cancel`](Self::cancel) has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.gauge.is_cancelled.load(Ordering::Relaxed)
+        self.0.gauge.is_cancelled.load(Ordering::Relaxed)
     }
 
     /// For an execution that is this stretch of a larger job. It is never cancelled half way, since the
@@ -68,7 +71,7 @@ impl Progress {
     #[doc(hidden)]
     #[must_use]
     pub fn part(&self, part: Range<f64>) -> Self {
-        Self { gauge: Arc::clone(&self.gauge), part: Some(part) }
+        Self(Handle { gauge: Arc::clone(&self.0.gauge), part: Some(part) })
     }
 }
 
@@ -100,7 +103,7 @@ impl<'a> Meter<'a> {
     }
 
     pub(super) fn advance(&mut self, work: f64) {
-        if let Some(Progress { gauge, part }) = self.progress {
+        if let Some(Progress(Handle { gauge, part })) = self.progress {
             self.done += work;
             let Range { start, end } = part.clone().unwrap_or(0.0..1.0);
             let fraction = (start + (end - start) * self.done / self.total).min(end);
@@ -110,7 +113,7 @@ impl<'a> Meter<'a> {
 
     pub(super) fn check_cancellation(&self) -> Result<()> {
         match self.progress {
-            Some(progress) if progress.part.is_none() && progress.is_cancelled() => {
+            Some(progress) if progress.0.part.is_none() && progress.is_cancelled() => {
                 Err(Error::new(ErrorKind::Interrupted, "the execution was cancelled"))
             }
             _ => Ok(()),

@@ -20,6 +20,7 @@ const ALIKE: &str = "replays alike";
 
 /// One question put to the library.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Probe {
     /// What was asked.
     pub question: String,
@@ -33,6 +34,7 @@ pub struct Probe {
 
 /// Which questions to ask.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
 pub enum ProbeSet {
     /// Those that keep to cuTENSOR's documented rules.
     WithinRules,
