@@ -9,8 +9,8 @@ from . import prediction, timing
 def main() -> None:
     parser = argparse.ArgumentParser(prog="cargo xtask compare ranks")
     parser.add_argument("--only", choices=["timing", "prediction"], action="append")
-    parser.add_argument("--circuit", type=int, nargs=3, default=[5, 6, 16], metavar="N")
-    parser.add_argument("--cap", default="32MiB", help="the command's memory cap")
+    parser.add_argument("--circuit", type=int, nargs=3, default=[5, 7, 12], metavar="N")
+    parser.add_argument("--cap", default="16MiB", help="the command's memory cap")
     parser.add_argument("--rounds", type=int, default=3, help="the fastest run of each counts")
     parser.add_argument("--seconds", type=float, default=30, help="cotengra's time to search")
     parser.add_argument("--command", type=Path, required=True, help=argparse.SUPPRESS)

@@ -55,7 +55,8 @@ def save_gates(network: Network, folder: Path) -> list[str]:
 
 def table(arguments: argparse.Namespace) -> Iterator[str]:
     network = circuit(*arguments.circuit)
-    _, *plans = peer.plans(network, arguments.seconds, arguments.out / "cotengra")
+    # Its finer slices only multiply the operations.
+    _, plan, *_ = peer.plans(network, arguments.seconds, arguments.out / "cotengra")
     with tempfile.TemporaryDirectory(dir=arguments.out) as name:
         folder = Path(name)
         ours = [str(arguments.command), "einsum", network.equation(), *save_gates(network, folder)]
@@ -65,13 +66,10 @@ def table(arguments: argparse.Namespace) -> Iterator[str]:
             "Ours": [*ours, "--memory-cap", arguments.cap],
             "Ours with a checkpoint": [*ours, "--memory-cap", arguments.cap, "--checkpoint", "saved"],
         }
-        for shrinkage, plan in zip(peer.SHRINKAGES, plans, strict=True):
-            job = folder / f"job-{shrinkage}.json"
-            job.write_text(json.dumps(asdict(plan) | {"factors": network.factors}))
-            theirs = [sys.executable, "-m", f"{__package__}.peer", str(job)]
-            commands[f"cotengra, tensors 1/{shrinkage} the size"] = theirs
-            given = ["--order", json.dumps(plan.order), "--slice", spell(plan.sliced)]
-            commands[f"Ours in that order and slices (1/{shrinkage})"] = [*ours, *given]
+        (folder / "job.json").write_text(json.dumps(asdict(plan) | {"factors": network.factors}))
+        commands["cotengra"] = [sys.executable, "-m", f"{__package__}.peer", "job.json"]
+        given = ["--order", json.dumps(plan.order), "--slice", spell(plan.sliced)]
+        commands["Ours in cotengra's order and slices"] = [*ours, *given]
         yield from compare(commands, partial(launch, folder=folder), folder, arguments.rounds)
 
 

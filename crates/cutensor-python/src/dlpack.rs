@@ -6,6 +6,7 @@ use cutensor_core::TypeClass;
 use cutensor_fused::Typing;
 use dlpark::DlpackFlags;
 use dlpark::ffi::{DLDataType, DLDataTypeCode, DLDeviceType};
+use dlpark::python::ImportedDlpack;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -51,6 +52,10 @@ pub fn borrow<'py>(object: &Bound<'py, PyAny>, role: Role) -> PyResult<Array<'py
         return Err(PyValueError::new_err(format!("{role} has elements, but no memory")));
     }
     let address = tensor.data_ptr().expose_provenance().wrapping_add(tensor.byte_offset() as usize);
+    // A capsule with no version cannot say that it is read-only, so as in NumPy it counts as that.
+    let is_immutable = is_out
+        && matches!(loan, ImportedDlpack::Legacy(_))
+        && !helper(object.py(), "is_mutable")?.call1((object,))?.is_truthy()?;
     let strides = tensor.strides_or_compact().map_err(malformed)?;
     Ok(Array {
         object: object.clone(),
@@ -61,7 +66,8 @@ pub fn borrow<'py>(object: &Bound<'py, PyAny>, role: Role) -> PyResult<Array<'py
         place,
         access: Access::Direct,
         // Writing to a copy would be lost.
-        is_writable: !loan.flags().intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED),
+        is_writable: !is_immutable
+            && !loan.flags().intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED),
         typing: Typing::Tensor,
         loan: Some(loan),
     })

@@ -157,10 +157,14 @@ unsafe fn new<'py>(
     }
 }
 
-/// Assigns with NumPy's casts, which cope with any byte order and alignment.
+/// Assigns with NumPy's casts, which cope with any byte order and alignment. `numpy.copyto` would let a
+/// subclass do otherwise, and so leave the buffer unwritten or free it.
 pub fn copy(from: &Array<'_>, to: &Array<'_>) -> PyResult<()> {
-    static COPYTO: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = from.object.py();
-    let arguments = (&to.object, &from.object, intern!(py, "unsafe"));
-    COPYTO.import(py, "numpy", "copyto")?.call1(arguments).map(drop)
+    let (from, to) = (from.object.cast::<PyUntypedArray>()?, to.object.cast::<PyUntypedArray>()?);
+    // SAFETY: both are NumPy's arrays, and the thread is attached.
+    match unsafe { PY_ARRAY_API.PyArray_CopyInto(py, to.as_array_ptr(), from.as_array_ptr()) } {
+        0 => Ok(()),
+        _ => Err(PyErr::fetch(py)),
+    }
 }

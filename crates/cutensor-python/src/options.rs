@@ -121,7 +121,8 @@ fn planning(
     Ok(match name {
         "optimize" => optimize(options, value, operands)?,
         "compute" => {
-            let names = ComputeType::ALL.iter().map(|&it| (format!("{it:?}").to_lowercase(), it));
+            let spell = |it| format!("{it:?}").replace("Emulated", "_emulated").to_lowercase();
+            let names = ComputeType::ALL.iter().map(|&it| (spell(it), it));
             options.with_compute_type(choose(name, value, names)?)
         }
         "memory_cap" => {

@@ -173,10 +173,13 @@ fn step<'py>(py: Python<'py>, step: &StepExplanation) -> PyResult<Bound<'py, PyD
     entry.set_item("kind", step.kind())?;
     entry.set_item("engine", step.engine().name())?;
     entry.set_item("why", step.why())?;
+    entry.set_item("arithmetic", step.arithmetic())?;
+    entry.set_item("copy", step.is_copy())?;
     entry.set_item("refusals", step.refusals())?;
     entry.set_item("runs", step.runs())?;
     entry.set_item("flops", step.flops())?;
     entry.set_item("bytes", step.bytes())?;
+    step.source().map_or(Ok(()), |source| entry.set_item("source", source))?;
     entry.set_item("timings", step.timings().iter().map(timing).collect::<PyResult<Vec<_>>>()?)?;
     Ok(entry)
 }

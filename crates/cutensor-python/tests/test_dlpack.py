@@ -121,6 +121,8 @@ def test_refusals_name_the_argument():
     frozen = np.broadcast_to(A, A.shape)
     with pytest.raises(ValueError, match="`out` is read-only"):
         ct.einsum("ij", A, out=producer.Array(frozen))
+    with pytest.raises(ValueError, match="`out` is read-only"):
+        ct.einsum("ij", A, out=Legacy(A.copy()))
     with pytest.raises(ValueError, match="input 1 cannot be borrowed through DLPack: .*readonly"):
         ct.einsum("ij,jk", A, Legacy(frozen))
     with pytest.raises(ValueError, match="order='F' is for NumPy's arrays"):

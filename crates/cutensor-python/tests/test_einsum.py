@@ -284,3 +284,12 @@ def test_beta_does_not_round_the_old_out():
 def test_transpose_keeps_a_mask():
     masked = np.ma.array([[1, 2], [3, 4]], mask=[[0, 1], [0, 0]])
     assert ct.transpose(masked).tolist() == [[1, 3], [None, 4]]
+
+
+def test_a_subclass_cannot_take_over_a_staged_copy():
+    class Meddler(np.ndarray):
+        def __array_function__(self, *_):
+            return None
+
+    swapped = np.ones(1000, np.dtype("f8").newbyteorder()).view(Meddler)
+    assert ct.einsum("i,i", swapped, swapped) == 1000

@@ -22,15 +22,17 @@ use ndarray::{ArrayBase, ArrayRef, Data, Dimension};
 use crate::{Element, Result, TensorDescriptor, TensorView, TensorViewMut};
 
 /// An array or a view of elements `T`, of any dimension.
-pub trait Operand<T> {
-    /// As [`view`].
-    ///
-    /// # Errors
-    /// As there.
-    fn tensor_view(&self) -> Result<TensorView<'_>>;
+pub trait Operand<T>: sealed::Viewable<T> {}
+
+impl<T: Element, S: Data<Elem = T>, D: Dimension> Operand<T> for ArrayBase<S, D> {}
+
+mod sealed {
+    pub trait Viewable<T> {
+        fn tensor_view(&self) -> crate::Result<crate::TensorView<'_>>;
+    }
 }
 
-impl<T: Element, S: Data<Elem = T>, D: Dimension> Operand<T> for ArrayBase<S, D> {
+impl<T: Element, S: Data<Elem = T>, D: Dimension> sealed::Viewable<T> for ArrayBase<S, D> {
     fn tensor_view(&self) -> Result<TensorView<'_>> {
         view(self)
     }

@@ -178,10 +178,10 @@ fn compute(sym: &Sym, operands: &[Dense], scenario: &Scenario) -> Vec<Dense> {
         Sym::Prim(TensorOpSpec::Einsum { equation, alpha, beta }) => {
             einsum(equation, (*alpha, *beta), None, operands)
         }
-        Sym::Prim(TensorOpSpec::EinsumAs { equation, dtype }) => {
+        Sym::Prim(TensorOpSpec::EinsumAs { equation, dtype, .. }) => {
             einsum(equation, (Scalar::ONE, None), Some(*dtype), operands)
         }
-        Sym::Prim(TensorOpSpec::Scatter { axis }) => {
+        Sym::Prim(TensorOpSpec::Scatter { axis, .. }) => {
             scatter(&operands[0], *axis, &operands[1], &operands[2])
         }
         Sym::View(View::Bound { axis, parameter }) => {

@@ -9,7 +9,11 @@ use cutensor_tests::{Array, Case, Formula, Loaded};
 
 use crate::{Target, on_every_device};
 
-on_every_device!(tuned_plans_are_right, a_limit_that_has_passed_leaves_the_default_routes);
+on_every_device!(
+    tuned_plans_are_right,
+    a_tuning_file_of_nonsense_changes_no_result,
+    a_limit_that_has_passed_leaves_the_default_routes
+);
 
 fn array(dtype: DType, extents: &[usize]) -> Array {
     let mut random = fastrand::Rng::with_seed(extents[0] as u64);
@@ -60,4 +64,36 @@ fn a_limit_that_has_passed_leaves_the_default_routes(target: &Target) {
     let plan = target.device.plan_with(&case.descriptor().unwrap(), &options).unwrap();
     let step = plan.explain().steps()[0].clone();
     assert!(step.timings().is_empty() && step.why().contains("had run out"), "{step}");
+}
+
+/// The file's hash only guards against accidents, so its names have to be checked too.
+fn a_tuning_file_of_nonsense_changes_no_result(target: &Target) {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(5));
+    let (path, case) = (folder.path().join("choices"), product(F32));
+    let options = target.options.clone().with_tuning_file(&path);
+    let tuning = options.clone().with_tuning(Duration::from_secs(600));
+    let tuned = target.device.plan_with(&case.descriptor().unwrap(), &tuning).unwrap().explain();
+    let names: Vec<_> =
+        tuned.steps().iter().flat_map(|it| it.timings()).map(Timing::name).collect();
+    let sound = std::fs::read_to_string(&path).unwrap();
+    for _ in 0..12 {
+        let mut text = String::new();
+        for line in sound.lines().filter(|line| !line.starts_with("end ")) {
+            let Some((key, _)) = line.rsplit_once('\t') else {
+                text += &format!("{line}\n");
+                continue;
+            };
+            let mut name: Vec<char> = random.choice(&names).unwrap().chars().collect();
+            for _ in 0..random.usize(..3) {
+                let at = random.usize(..name.len());
+                name[at] = *random.choice(&['0', '9', 'é', ',', '\0']).unwrap();
+            }
+            text += &format!("{key}\t{}\n", String::from_iter(name));
+        }
+        let hash = xxhash_rust::xxh64::xxh64(text.as_bytes(), 0);
+        std::fs::write(&path, format!("{text}end {hash:016x}\n")).unwrap();
+        cutensor_tests::check(&case, &target.device, &options);
+        let plan = target.device.plan_with(&case.descriptor().unwrap(), &options).unwrap();
+        assert!(plan.explain().notes().iter().all(|note| !note.contains("damaged")));
+    }
 }

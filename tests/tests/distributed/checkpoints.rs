@@ -160,6 +160,59 @@ fn damage_is_never_trusted() {
     }
 }
 
+/// A checksum only guards against accidents, so what it covers has to be checked too.
+#[test]
+fn nonsense_under_a_right_checksum_is_refused_or_harmless() {
+    let (random, mut refused) = (&mut Rng::with_seed(9), 0);
+    let array = |extents: &[usize]| integers(F64, extents, 4);
+    let case = Case::einsum("ij,jk,kl->il", [array(&[7, 10]), array(&[10, 5]), array(&[5, 3])]);
+    let folder = tempfile::tempdir().unwrap();
+    check(&case, 2, &saving(folder.path())).unwrap();
+    let sound = files(folder.path());
+    let text = String::from_utf8(sound["checkpoint.json"].clone()).unwrap();
+    let (head, rest) = text.split_once(r#""job":"#).unwrap();
+    let fixed = rest.split_once(r#""slicing":"#).unwrap().0;
+    for _ in 0..300 {
+        let mut pairs = |firsts: &[i64], seconds: &[usize]| {
+            let pair = |_| {
+                format!("[{},{}]", random.choice(firsts).unwrap(), random.choice(seconds).unwrap())
+            };
+            (0..2).map(pair).collect::<Vec<_>>().join(",")
+        };
+        let order = pairs(&[0, 0, 0, 0, 2, 9], &[1, 1, 1, 1, 0, usize::MAX]);
+        let cuts = pairs(&[105, 106, 107, 108, -1], &[0, 1, 2, 3, 4, 11, usize::MAX]);
+        let job = format!(r#"{fixed}"slicing":{{"order":[{order}],"cuts":[{cuts}]}}}}"#);
+        let checksum = xxhash_rust::xxh3::xxh3_64(job.as_bytes());
+        let forged = format!(r#"{head}"job":{job},"checksum":"{checksum:016x}"}}"#);
+        fs::write(folder.path().join("checkpoint.json"), forged).unwrap();
+        if let Err(error) = check(&case, 2, &saving(folder.path())) {
+            assert!(error.kind() == ErrorKind::Invalid && !error.to_string().contains("checksum"));
+            refused += 1;
+        }
+    }
+    assert!((1..300).contains(&refused), "{refused}");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_pipe_in_place_of_a_file_is_not_waited_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let replace = |name: &str| {
+        fs::remove_file(folder.path().join(name)).unwrap();
+        assert!(
+            std::process::Command::new("mkfifo")
+                .arg(folder.path().join(name))
+                .status()
+                .unwrap()
+                .success()
+        );
+        check(&product(1), 1, &saving(folder.path()))
+    };
+    check(&product(1), 1, &saving(folder.path())).unwrap();
+    assert_eq!(replace("slices-0").unwrap().slices_resumed(), 15);
+    assert!(replace("checkpoint.json").unwrap_err().to_string().contains("is not a regular file"));
+}
+
 #[test]
 fn parts_that_a_longer_one_covers_are_not_added_again() {
     let ([short, long], case) = ([(); 2].map(|()| tempfile::tempdir().unwrap()), product(1));

@@ -1,6 +1,5 @@
 //! `checkpoint.json`: the job that a checkpoint is of.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 
 use atomic_write_file::AtomicWriteFile;
@@ -115,7 +114,7 @@ impl Folder<'_> {
 
     fn read_manifest(self) -> Result<Option<Description>> {
         let mut text = vec![];
-        match File::open(self.0.join(NAME))
+        match super::open_regular(&self.0.join(NAME))
             .and_then(|it| it.take(MOST_BYTES + 1).read_to_end(&mut text))
         {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

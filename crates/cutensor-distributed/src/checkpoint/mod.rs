@@ -92,3 +92,11 @@ impl<'a> Folder<'a> {
 fn part_name(start: usize) -> String {
     format!("{PART_PREFIX}{start}")
 }
+
+/// Opening a pipe would wait forever.
+fn open_regular(path: &Path) -> io::Result<fs::File> {
+    match fs::metadata(path)?.is_file() {
+        true => fs::File::open(path),
+        false => Err(io::Error::other(format!("{} is not a regular file", path.display()))),
+    }
+}

@@ -51,7 +51,7 @@ pub(super) fn write(
 
 impl Part {
     pub(super) fn open(path: &Path, identity: u64, start: usize, grid: &Grid) -> io::Result<Self> {
-        let (mut file, mut found) = (File::open(path)?, [0; HEADER_BYTES]);
+        let (mut file, mut found) = (super::open_regular(path)?, [0; HEADER_BYTES]);
         let length = file.metadata()?.len();
         if length < HEADER_BYTES as u64 {
             return Err(io::Error::other("it is cut short"));

@@ -14,17 +14,17 @@ mod staging;
 pub(crate) mod sums;
 
 use cutensor::{Input, Result, Scalar, TensorViewMut};
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Job;
 use crate::checkpoint::{Folder, Journal};
+use crate::protocol::Call;
 use arguments::Arguments;
 use output::Writer;
 use sums::Sums;
 
 /// What an execution has to tell, the same on every rank.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Completion {
     slices_resumed: usize,
     notes: Vec<String>,
@@ -41,9 +41,13 @@ impl Completion {
         &self.notes
     }
 
-    fn merged(all: Vec<Self>) -> Self {
-        let slices_resumed = all.iter().map(Self::slices_resumed).sum();
-        Self { slices_resumed, notes: all.into_iter().flat_map(|it| it.notes).collect() }
+    fn merged(self, call: &mut Call<'_>) -> Result<Self> {
+        let (slices_resumed, notes) =
+            call.all_reduce((self.slices_resumed, self.notes), |all| {
+                let (counts, notes): (Vec<usize>, Vec<Vec<String>>) = all.into_iter().unzip();
+                Ok((counts.into_iter().sum(), notes.concat()))
+            })?;
+        Ok(Self { slices_resumed, notes })
     }
 }
 
@@ -87,7 +91,7 @@ impl Job<'_> {
                 (0..call.size).map(|it| self.grid.bytes(&self.share_of(it))).collect();
             let wanted: Vec<_> = agreed.wanted.iter().map(|it| self.grid.bytes(it)).collect();
             exchange::complete(call, &mut sums, &held, &wanted, exchange::chunk_bytes(call.size))?;
-            let completion = call.all_reduce(completion, |all| Ok(Completion::merged(all)))?;
+            let completion = completion.merged(call)?;
             Ok((Writer::prepare(self, arguments, sums)?, completion))
         })?;
         self.group.call("writing the output", |_| writer.map_or(Ok(()), Writer::write))?;

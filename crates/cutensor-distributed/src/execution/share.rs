@@ -26,7 +26,7 @@ pub(super) fn run(
     sums: &mut Sums,
     mut journal: Option<&mut Journal<'_>>,
 ) -> Result<Completion> {
-    let (share, mut completion) = (job.share(), Completion::default());
+    let (share, mut completion) = (job.share(), Completion { slices_resumed: 0, notes: vec![] });
     let planned = share.len() - journal.as_ref().map_or(0, |it| it.slices_ahead());
     let mut accumulator = Accumulator { job, sums, on_gpu: None, open: None };
     // Nothing is copied or hoisted for a share that has been saved whole.

@@ -16,6 +16,9 @@ use crate::{Communicator, invalid};
 use abi::Library;
 use connection::Origin;
 
+/// Whether [`Mpi::world`] has started MPI, or is about to.
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
 /// The processes of an MPI job, as a [`Communicator`].
 ///
 /// It works with MPICH and its family, with Open MPI 3 or newer, and with any library of the MPI 5
@@ -62,7 +65,6 @@ impl Mpi {
     /// If there is no library, it has been started already, or it does not belong to the launcher.
     /// Print the error, and then call [`abort_launch`](Self::abort_launch).
     pub fn world() -> Result<Self> {
-        static IS_TAKEN: AtomicBool = AtomicBool::new(false);
         let library = Library::new(launcher::load()?)?;
         if IS_TAKEN.swap(true, Ordering::SeqCst) || library.is_initialised()? {
             return Err(invalid("MPI has been started already; lend it with `Mpi::from_raw`"));
@@ -97,10 +99,13 @@ impl Mpi {
     }
 
     /// Asks the launcher to end all ranks with this exit status, for a process that has to give up without
-    /// starting MPI. MPICH's launcher would leave the others waiting for it forever. Without that launcher
-    /// this does nothing.
+    /// starting MPI. MPICH's launcher would leave the others waiting for it forever. Without that launcher,
+    /// or once MPI has been started, this does nothing.
     pub fn abort_launch(status: u8) {
-        launcher::abort(status);
+        // Afterwards the launcher's socket is MPI's, which may have closed it.
+        if !IS_TAKEN.load(Ordering::SeqCst) {
+            launcher::abort(status);
+        }
     }
 
     /// Finds the library without starting it.

@@ -106,6 +106,7 @@ pub enum TensorOpSpec {
     },
     /// An einsum whose result has a chosen type. The arithmetic is at least as wide as that, and as
     /// the operands'.
+    #[non_exhaustive]
     EinsumAs {
         /// The equation, in NumPy's syntax.
         equation: String,
@@ -114,6 +115,7 @@ pub enum TensorOpSpec {
     },
     /// Writes the third operand to the first, a table, at the positions in the second; see
     /// [`Graph::scatter`](crate::Graph::scatter).
+    #[non_exhaustive]
     Scatter {
         /// The axis that is indexed.
         axis: usize,

@@ -58,6 +58,12 @@ def _on_its_device(array: Any) -> Any:
     return contextlib.nullcontext()
 
 
+def is_mutable(array: Any) -> bool:
+    """Whether its library is known to allow writing, whatever its capsule can say."""
+    library = _library(array)
+    return library is not None and library.__name__ in STREAM_ORDERED
+
+
 def empty(like: Any, shape: tuple[int, ...], type_name: str) -> Any:
     """A row-major array of the library and on the device of `like`, or None if a `Buffer` is to be."""
     library = _library(like)
