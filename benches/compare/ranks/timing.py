@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ import numpy as np
 
 from ..orders import peer
 from ..orders.__main__ import header, row
-from ..orders.networks import Network, circuit, spell
+from ..orders.networks import FIRST_LETTER, Network, circuit
 
 LAUNCHER = [str(Path(sys.prefix) / "bin/mpiexec"), "-launcher", "fork", "-hosts", "127.0.0.1"]
 LAUNCHER += ["-localhost", "127.0.0.1"]
@@ -57,19 +56,30 @@ def table(arguments: argparse.Namespace) -> Iterator[str]:
     network = circuit(*arguments.circuit)
     # Its finer slices only multiply the operations.
     _, plan, *_ = peer.plans(network, arguments.seconds, arguments.out / "cotengra")
-    with tempfile.TemporaryDirectory(dir=arguments.out) as name:
-        folder = Path(name)
+    with tempfile.TemporaryDirectory(dir=arguments.out) as temporary:
+        folder = Path(temporary)
         ours = [str(arguments.command), "einsum", network.equation(), *save_gates(network, folder)]
         ours += ["--device", "cpu", "--threads", "1", "--distributed", "--json", "-o", "result.npy"]
         # For each contender, the command of a rank.
         commands = {
             "Ours": [*ours, "--memory-cap", arguments.cap],
-            "Ours with a checkpoint": [*ours, "--memory-cap", arguments.cap, "--checkpoint", "saved"],
+            "Ours with a checkpoint": [
+                *ours,
+                "--memory-cap",
+                arguments.cap,
+                "--checkpoint",
+                "saved",
+            ],
         }
-        (folder / "job.json").write_text(json.dumps(asdict(plan) | {"factors": network.factors}))
-        commands["cotengra"] = [sys.executable, "-m", f"{__package__}.peer", "job.json"]
-        given = ["--order", json.dumps(plan.order), "--slice", spell(plan.sliced)]
-        commands["Ours in cotengra's order and slices"] = [*ours, *given]
+        our_plan = launch(2, [*commands["Ours"], "--explain"], folder)
+        sliced = [ord(label) - FIRST_LETTER for label, _ in our_plan["sliced_labels"]]
+        for name, order, labels in [
+            ("cotengra", plan.order, plan.sliced),
+            ("cotengra in our order and slices", our_plan["order"], sliced),
+        ]:
+            job = {"factors": network.factors, "order": order, "sliced": labels}
+            (folder / f"{name}.json").write_text(json.dumps(job))
+            commands[name] = [sys.executable, "-m", f"{__package__}.peer", f"{name}.json"]
         yield from compare(commands, partial(launch, folder=folder), folder, arguments.rounds)
 
 
