@@ -35,7 +35,9 @@ TOLERANCE = 1e-3
 def launch(ranks: int, command: list[str], folder: Path) -> Any:
     command = [*LAUNCHER, "-n", str(ranks), *command]
     environment = os.environ | ENVIRONMENT
-    run = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=environment)
+    run = subprocess.run(
+        command, capture_output=True, text=True, cwd=folder, env=environment, check=False
+    )
     if run.returncode != 0:
         raise SystemExit(run.stderr)
     return json.loads(run.stdout)

@@ -69,7 +69,10 @@ fn a_limit_that_has_passed_leaves_the_default_routes(target: &Target) {
 /// The file's hash only guards against accidents, so its names have to be checked too.
 fn a_tuning_file_of_nonsense_changes_no_result(target: &Target) {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(5));
-    let (path, case) = (folder.path().join("choices"), product(F32));
+    // The CPU has only one way to make a small product.
+    let large = || Case::einsum("ij,jk->ik", [array(F32, &[70, 300]), array(F32, &[300, 50])]);
+    let case = if target.device.is_cuda() { product(F32) } else { large() };
+    let path = folder.path().join("choices");
     let options = target.options.clone().with_tuning_file(&path);
     let tuning = options.clone().with_tuning(Duration::from_secs(600));
     let tuned = target.device.plan_with(&case.descriptor().unwrap(), &tuning).unwrap().explain();

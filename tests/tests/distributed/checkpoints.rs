@@ -187,7 +187,8 @@ fn nonsense_under_a_right_checksum_is_refused_or_harmless() {
         fs::write(folder.path().join("checkpoint.json"), forged).unwrap();
         if let Err(error) = check(&case, 2, &saving(folder.path())) {
             assert!(error.kind() == ErrorKind::Invalid && !error.to_string().contains("checksum"));
-            refused += 1;
+            // Valid cuts get as far as hashing the operands, and give other hashes.
+            refused += usize::from(!error.to_string().contains("had other data"));
         }
     }
     assert!((1..300).contains(&refused), "{refused}");
