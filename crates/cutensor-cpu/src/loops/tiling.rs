@@ -229,13 +229,17 @@ impl Tiling {
     /// Lines follow the first output. Across them come the axes that a rival layout has innermost.
     fn elementwise(nest: &Nest, reversed: AxisSet, budget: Budget) -> Self {
         let in_order: Vec<_> = (0..nest.extents().len()).rev().collect();
+        let size = nest.outputs()[nest.program().stores()[0].output].dtype().size();
         let is_rival = |access: &&Access| {
             let moving = in_order.iter().map(|&axis| access.strides[axis].unsigned_abs());
+            // One element that serves a whole long line is found quickly wherever it lies.
+            let is_broadcast = |&axis: &usize| {
+                access.strides[axis] == 0 && nest.extents()[axis] >= LONG_RUN / size
+            };
             !moving.filter(|&stride| stride != 0).is_sorted()
+                && !in_order.first().is_some_and(is_broadcast)
         };
         let rival = largest(nest, accesses(nest).filter(is_rival));
-        let lead = &nest.outputs()[nest.program().stores()[0].output];
-        let size = lead.dtype().size();
         let rival_order = rival.map_or(in_order.clone(), |rival| by_stride(rival, &in_order));
 
         let mut taken = in_order.len().min(1);

@@ -13,7 +13,7 @@ use crate::simd::{CACHE_LINE, prefetch};
 const SHORT_RUN_BYTES: usize = 32;
 /// A pass of a shuffle takes about as long as moving this many elements singly, or in a strided loop.
 const SINGLES_PER_PASS: usize = 3;
-const STRIDED_PER_PASS: usize = 4;
+const STRIDED_PER_PASS: usize = 5;
 /// Shorter runs are moved faster through a table of offsets than by a strided loop each.
 const LEAST_STRIDED_RUN: usize = 32;
 /// The narrowest squares that are transposed in vectors have rows of this many bytes.
@@ -547,14 +547,14 @@ impl Transfer<'_> {
     unsafe fn by_elements_of<T>(self) {
         let (Pattern { along, across, .. }, tile) = (self.pattern, self.tile);
         let (mut along_table, mut across_table) = (Table::new(), Table::new());
-        // Where neighbouring lines share cache lines, those are used up before they are evicted.
-        let shares_cache = shares_cache_lines(across[0]);
+        // Where neighbouring lines share cache lines, those are used up before they are evicted. Short
+        // lines share the cost of starting a loop.
+        let has_bands = shares_cache_lines(across[0]) || tile.along.len < LANES / 2;
         for (position, part) in tile.along.pieces(Table::CAPACITY) {
             let offsets = along_table.fill(along, part);
             for (first, lines) in tile.across.pieces(Table::CAPACITY) {
                 let starts = across_table.fill(across, lines);
-                let (bands, _) =
-                    starts[..if shares_cache { lines.len } else { 0 }].as_chunks::<8>();
+                let (bands, _) = starts[..if has_bands { lines.len } else { 0 }].as_chunks::<8>();
                 // SAFETY: the elements are part of the tile.
                 unsafe {
                     for (line, band) in (first..).step_by(8).zip(bands) {

@@ -158,19 +158,18 @@ impl Iterator for Runs<'_> {
 }
 
 /// Room for the offset of each point of a span.
-pub struct Table([MaybeUninit<isize>; Self::CAPACITY]);
+pub struct Table([MaybeUninit<isize>; Self::CAPACITY + MOST_IN_CELL]);
 
 impl Table {
     pub const CAPACITY: usize = 1024;
 
     #[inline(always)]
     pub fn new() -> Self {
-        Self([const { MaybeUninit::uninit() }; Self::CAPACITY])
+        Self([const { MaybeUninit::uninit() }; _])
     }
 
     /// The offsets of `span`, which is no longer than the capacity.
     pub fn fill(&mut self, walk: &[Axis], span: Span) -> &[isize] {
-        let entries = &mut self.0[..span.len];
         // Short leading axes that the span has whole form a cell, whose offsets are worked out once.
         let (mut cell, mut len, mut outer) = ([0; MOST_IN_CELL], 1, walk);
         while let [axis, rest @ ..] = outer
@@ -184,23 +183,32 @@ impl Table {
         let cells =
             if len == 1 { span } else { Span { start: span.start / len, len: span.len / len } };
         for run in Runs::new(outer, cells) {
-            let entries = &mut entries[run.position * len..][..run.len * len];
-            let starts = (0..)
-                .map(|index: isize| run.offset.wrapping_add(index.wrapping_mul(outer[0].stride)));
-            if len == 1 {
-                for (entry, start) in entries.iter_mut().zip(starts) {
-                    entry.write(start);
-                }
-                continue;
+            let (entries, mut start) = (&mut self.0[run.position * len..], run.offset);
+            // Copies of a constant length are faster, and what they write beyond a cell is replaced.
+            macro_rules! repeat {
+                ($count:expr) => {
+                    for index in 0..run.len {
+                        let offsets: [_; $count] = std::array::from_fn(|at| {
+                            MaybeUninit::new(start.wrapping_add(cell[at]))
+                        });
+                        entries[index * len..][..$count].copy_from_slice(&offsets);
+                        start = start.wrapping_add(outer[0].stride);
+                    }
+                };
             }
-            for (entries, start) in entries.chunks_mut(len).zip(starts) {
-                for (entry, offset) in entries.iter_mut().zip(&cell) {
-                    entry.write(start + offset);
+            if len == 1 {
+                for entry in &mut entries[..run.len] {
+                    entry.write(start);
+                    start = start.wrapping_add(outer[0].stride);
                 }
+            } else if len <= MOST_IN_CELL / 4 {
+                repeat!(MOST_IN_CELL / 4);
+            } else {
+                repeat!(MOST_IN_CELL);
             }
         }
         // SAFETY: the runs cover the span.
-        unsafe { entries.assume_init_ref() }
+        unsafe { self.0[..span.len].assume_init_ref() }
     }
 
     /// As [`fill`](Self::fill), for the first of each `step` points.

@@ -43,7 +43,7 @@ macro_rules! short_along {
     }};
 }
 
-/// The [`Folds`] that use the kernels for long lines on short ones too.
+/// The [`Folds`] that use the kernels for long lines on short ones too. They are quicker to compile.
 macro_rules! long_folds {
     ($isa:tt, $T:ty, $identity:expr, |$x:ident, $y:ident| $combined:expr, $term:expr) => {{
         const N: usize = least_width(size_of::<$T>());
@@ -96,13 +96,13 @@ pub fn folds(isa: Isa, reduction: ReductionOp, dtype: DType) -> Option<Folds> {
             folds!(wide isa, Complex<T>, Complex::ZERO, |x, y| x + y, |x: Complex<T>, (): ()| x)
         }),
         Product if dtype.is_complex() => with_type!(dtype.real(), T in floats, {
-            folds!(isa, Complex<T>, Complex::ONE, |x, y| x * y)
+            long_folds!(isa, Complex<T>, Complex::ONE, |x, y| x * y, |x: Complex<T>, (): ()| x)
         }),
         Sum => {
             with_type!(dtype.size(), T in words, folds!(wide isa, T, 0, |x, y| x.wrapping_add(y), |x: T, (): ()| x))
         }
         Product => {
-            with_type!(dtype.size(), T in words, folds!(isa, T, 1, |x, y| x.wrapping_mul(y)))
+            with_type!(dtype.size(), T in words, long_folds!(isa, T, 1, |x, y| x.wrapping_mul(y), |x: T, (): ()| x))
         }
         Min | Max => with_type!(dtype.size(), T in words, {
             // With these bits flipped, each is the least of unsigned numbers.
