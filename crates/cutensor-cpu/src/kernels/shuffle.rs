@@ -12,7 +12,6 @@ const MOST_LANES: usize = 32;
 /// Fills some lanes of one vector. Offsets are in bytes from the start of a cell.
 #[derive(Clone, Debug)]
 #[repr(C, align(64))]
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86-64 has a kernel"))]
 struct Pass {
     /// For each lane of the target, its lane in the two sources. Each takes a lane's bits.
     indices: [u16; MOST_LANES],

@@ -12,7 +12,10 @@ pub struct Grid<'a> {
     pub target: *mut u8,
     pub target_rows: &'a [isize],
     /// As in a [`Slot`](super::Slot), for the source. With zero, its own later rows are requested.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86-64 prefetches"))]
+    #[cfg_attr(
+        not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little"))),
+        expect(dead_code, reason = "only squares look ahead")
+    )]
     pub ahead: isize,
 }
 
@@ -27,11 +30,11 @@ pub type Transpose = unsafe fn(&Grid<'_>);
 pub fn transposer(isa: Isa, size: usize) -> Option<Transpose> {
     Some(match (isa, size) {
         #[cfg(target_arch = "x86_64")]
-        (Isa::Avx512, ..=8) => with_type!(size, T in words, x86::avx512::<T> as Transpose),
+        (Isa::Avx512, ..=8) => with_type!(size, T in words, squares::avx512::<T> as Transpose),
         #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, ..=8) => with_type!(size, T in words, x86::avx2::<T> as Transpose),
-        #[cfg(target_arch = "x86_64")]
-        (_, ..=8) => with_type!(size, T in words, x86::sse2::<T> as Transpose),
+        (Isa::Avx2, ..=8) => with_type!(size, T in words, squares::avx2::<T> as Transpose),
+        #[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little")))]
+        (_, ..=8) => with_type!(size, T in words, squares::baseline::<T> as Transpose),
         _ => with_type!(size, T in sizes, by_elements::<T> as Transpose),
     })
 }
@@ -58,12 +61,13 @@ unsafe fn by_elements<T>(grid: &Grid<'_>) {
     });
 }
 
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::x86_64::*;
+#[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little")))]
+mod squares {
+    #[cfg(target_arch = "x86_64")]
+    use std::arch::x86_64::{__m256i, __m512i};
 
     use super::{Grid, by_elements, for_each_group};
-    use crate::simd::{CACHE_LINE, Zip, from_lanes, prefetch, transposed};
+    use crate::simd::{CACHE_LINE, Narrow, Zip, from_lanes, prefetch, transposed};
 
     /// How many rows ahead of those being read are requested.
     const ROWS_AHEAD: usize = 16;
@@ -124,14 +128,14 @@ mod x86 {
     /// # Safety
     ///
     /// As for a [`Transpose`](super::Transpose).
-    pub unsafe fn sse2<T>(grid: &Grid<'_>) {
+    pub unsafe fn baseline<T>(grid: &Grid<'_>) {
         // SAFETY: as the caller promises.
         unsafe {
             let is_done = match const { size_of::<T>() } {
-                1 => by_squares::<T, __m128i, 16>(grid),
-                2 => by_squares::<T, __m128i, 8>(grid),
-                4 => by_squares::<T, __m128i, 4>(grid),
-                _ => by_squares::<T, __m128i, 2>(grid),
+                1 => by_squares::<T, Narrow, 16>(grid),
+                2 => by_squares::<T, Narrow, 8>(grid),
+                4 => by_squares::<T, Narrow, 4>(grid),
+                _ => by_squares::<T, Narrow, 2>(grid),
             };
             if !is_done {
                 by_elements::<T>(grid);
@@ -139,6 +143,7 @@ mod x86 {
         }
     }
 
+    #[cfg(target_arch = "x86_64")]
     compiled_for!(
         Avx2,
         pub unsafe fn avx2<T>(grid: &Grid<'_>) {
@@ -151,12 +156,13 @@ mod x86 {
                     _ => false,
                 };
                 if !is_done {
-                    sse2::<T>(grid);
+                    baseline::<T>(grid);
                 }
             }
         }
     );
 
+    #[cfg(target_arch = "x86_64")]
     compiled_for!(
         Avx512,
         pub unsafe fn avx512<T>(grid: &Grid<'_>) {

@@ -1,9 +1,11 @@
 //! Vectors of Neon.
 
 use std::arch::aarch64::*;
+use std::mem::transmute;
 
-use super::Zip;
 use super::vector::{Vector, masks_by_lane, methods};
+use super::zip::zip_as;
+use super::{Select, Zip};
 
 impl Vector for float32x4_t {
     type Real = f32;
@@ -39,29 +41,34 @@ impl Vector for float64x2_t {
     }
 }
 
-impl Zip for float32x4_t {
+zip_as!(float32x4_t, float64x2_t => uint8x16_t);
+
+impl Zip for uint8x16_t {
     #[inline(always)]
     unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
-        // SAFETY: as the caller promises.
+        macro_rules! zipped {
+            ($lanes:ty, $low:ident, $high:ident) => {{
+                let [first, second] = transmute::<[Self; 2], [$lanes; 2]>([self, other]);
+                transmute::<[$lanes; 2], [Self; 2]>([$low(first, second), $high(first, second)])
+            }};
+        }
+        // SAFETY: every AArch64 processor has Neon, and all these vectors are 16 bytes of plain data.
         unsafe {
             match size_of::<T>() {
-                4 => [vzip1q_f32(self, other), vzip2q_f32(self, other)],
-                _ => [
-                    vcombine_f32(vget_low_f32(self), vget_low_f32(other)),
-                    vcombine_f32(vget_high_f32(self), vget_high_f32(other)),
-                ],
+                1 => [vzip1q_u8(self, other), vzip2q_u8(self, other)],
+                2 => zipped!(uint16x8_t, vzip1q_u16, vzip2q_u16),
+                4 => zipped!(uint32x4_t, vzip1q_u32, vzip2q_u32),
+                8 => zipped!(uint64x2_t, vzip1q_u64, vzip2q_u64),
+                _ => [self, other],
             }
         }
     }
 }
 
-impl Zip for float64x2_t {
+impl Select for uint8x16_t {
     #[inline(always)]
-    unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
-        match size_of::<T>() {
-            // SAFETY: as the caller promises.
-            8 => unsafe { [vzip1q_f64(self, other), vzip2q_f64(self, other)] },
-            _ => [self, other],
-        }
+    unsafe fn select(self, set: Self, clear: Self) -> Self {
+        // SAFETY: every AArch64 processor has Neon.
+        unsafe { vbslq_u8(self, set, clear) }
     }
 }

@@ -3,7 +3,9 @@
 /// Sixteen bytes in a register.
 #[cfg(target_arch = "x86_64")]
 pub type Narrow = std::arch::x86_64::__m128i;
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+pub type Narrow = std::arch::aarch64::uint8x16_t;
+#[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little"))))]
 pub type Narrow = [u8; 16];
 
 pub trait Zip: Copy {
@@ -43,7 +45,7 @@ pub unsafe fn transposed<V: Zip, T, const N: usize>(mut square: [V; N]) -> [V; N
 }
 
 /// Zips vectors of floats as the vectors of integers that have the same bits.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little")))]
 macro_rules! zip_as {
     ($($float:ty),* => $bits:ty) => {$(
         impl Zip for $float {
@@ -59,6 +61,9 @@ macro_rules! zip_as {
     )*};
 }
 
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+pub(super) use zip_as;
+
 pub trait Select {
     /// The bits of `set` where this vector has ones, and those of `clear` elsewhere.
     ///
@@ -68,7 +73,7 @@ pub trait Select {
     unsafe fn select(self, set: Self, clear: Self) -> Self;
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little"))))]
 impl Select for Narrow {
     #[inline(always)]
     unsafe fn select(self, set: Self, clear: Self) -> Self {
@@ -76,7 +81,10 @@ impl Select for Narrow {
     }
 }
 
-#[cfg(any(test, not(target_arch = "x86_64")))]
+#[cfg(any(
+    test,
+    not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little")))
+))]
 impl Zip for [u8; 16] {
     #[inline(always)]
     unsafe fn zip<T>(self, other: Self) -> [Self; 2] {
