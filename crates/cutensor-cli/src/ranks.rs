@@ -111,6 +111,8 @@ impl Sharing {
         let mut finished =
             ranks.map_err(|error| self.explain_failure(error, &gauges[0]))?.swap_remove(0);
         finished.report.device = names.join(",");
+        // The output may replace an input, which Windows refuses while that is mapped.
+        drop(ready);
         output.deliver(settings, finished)
     }
 

@@ -146,6 +146,8 @@ fn real_binary(operator: BinaryOp, left: f64, right: f64) -> Option<f64> {
         BinaryOp::Sub => left - right,
         BinaryOp::Mul => left * right,
         BinaryOp::Div => left / right,
+        // MinGW's `pow` loses digits of large powers.
+        BinaryOp::Pow if cfg!(windows) => libm::pow(left, right),
         BinaryOp::Pow => left.powf(right),
         BinaryOp::Min | BinaryOp::Max if left.is_nan() || right.is_nan() => f64::NAN,
         BinaryOp::Min => min_by(left, right, f64::total_cmp),
@@ -168,6 +170,10 @@ fn real_unary(operator: UnaryOp, value: f64) -> Option<f64> {
         UnaryOp::Log1p => value.ln_1p(),
         UnaryOp::Log2 => value.log2(),
         UnaryOp::Log10 => value.log10(),
+        // MinGW's are wrong for large angles.
+        UnaryOp::Sin if cfg!(windows) => libm::sin(value),
+        UnaryOp::Cos if cfg!(windows) => libm::cos(value),
+        UnaryOp::Tan if cfg!(windows) => libm::tan(value),
         UnaryOp::Sin => value.sin(),
         UnaryOp::Cos => value.cos(),
         UnaryOp::Tan => value.tan(),

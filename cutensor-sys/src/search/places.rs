@@ -154,6 +154,7 @@ impl Environment {
         prefixes.extend(self.path("VIRTUAL_ENV"));
         prefixes.extend(self.path("CONDA_PREFIX"));
         prefixes.extend(self.path("PYTHONUSERBASE").or_else(|| in_home(".local")));
+        prefixes.extend(self.path("APPDATA").map(|data| data.join("Python")));
         prefixes.extend(self.paths("PATH").iter().filter_map(|bin| Some(bin.parent()?.into())));
         if let Some(pyenv) = self.path("PYENV_ROOT").or_else(|| in_home(".pyenv")) {
             prefixes.extend(entries_starting_with(&pyenv.join("versions"), ""));
@@ -163,6 +164,9 @@ impl Environment {
         folders.extend(self.paths("PYTHONPATH"));
         for prefix in prefixes {
             folders.push(prefix.join("Lib/site-packages"));
+            // On Windows, the user's own packages.
+            let versions = entries_starting_with(&prefix, "Python3");
+            folders.extend(versions.iter().map(|python| python.join("site-packages")));
             for lib in ["lib", "lib64"] {
                 for python in entries_starting_with(&prefix.join(lib), "python3") {
                     folders
@@ -200,6 +204,8 @@ pub(super) fn entries_starting_with(folder: &Path, prefix: &str) -> Vec<PathBuf>
 /// Appends those of `folders` that exist and are new.
 fn add(places: &mut Vec<Place>, origin: Origin, folders: impl IntoIterator<Item = PathBuf>) {
     for path in folders {
+        // This gives it the system's own separators, which `LoadLibrary` asks for.
+        let path: PathBuf = path.components().collect();
         if path.is_dir() && places.iter().all(|place| place.location().path != path) {
             places.push(Place::Folder(Location { path, origin }));
         }
@@ -297,6 +303,13 @@ mod tests {
         ] {
             assert_eq!(search(&NVRTC, &folders, &[], program).len(), found, "{program}");
         }
+    }
+
+    #[test]
+    fn a_windows_users_own_wheels_are_found() {
+        let folder = "roaming/Python/Python313/site-packages/cutensor/lib";
+        let found = search(&CUTENSOR, &[folder], &[("APPDATA", "roaming")], "program");
+        assert_eq!(found, [(folder.to_owned(), Origin::Wheel)]);
     }
 
     #[test]

@@ -10,6 +10,7 @@ use super::division::division;
 use super::unary::{narrow, widen};
 use super::{Block, Kernel, LANES, Slot, any_lane, for_each_group, map_elements, map_mostly};
 use crate::Isa;
+use crate::math::system;
 use crate::math::vector::division::Part;
 use crate::math::vector::{
     self, Real, greatest, has_multiply_add, inverse, least, or_if_nan, power,
@@ -140,9 +141,11 @@ fn float(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
         LogAddExp => vectors!(|x, y| vector::log_add_exp::<T, BYTES>(x, y)),
         Hypot => vectors_or!(|x, y| vector::complex::hypot::<T, BYTES>(x, y), f64::hypot),
         Atan2 => vectors_or!(|y, x| inverse::atan2::<T, BYTES>(y, x), f64::atan2),
-        Pow => {
-            with_type!(dtype, T in floats, kernel!(isa, |block| powers::<T, BYTES>(block, T::powf)))
-        }
+        Pow => match dtype {
+            DType::F32 => kernel!(isa, |block| powers::<f32, BYTES>(block, system::powf)),
+            DType::F64 => kernel!(isa, |block| powers::<f64, BYTES>(block, system::pow)),
+            _ => return None,
+        },
         _ => return None,
     })
 }

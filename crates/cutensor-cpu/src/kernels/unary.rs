@@ -9,7 +9,7 @@ use crate::math::vector::power::{self, Base};
 use crate::math::vector::{
     self, HYPERBOLIC_LIMIT, Real as Float, TRIGONOMETRIC_LIMIT, erf, inverse, unless,
 };
-use crate::math::{complex, scalar};
+use crate::math::{complex, scalar, system};
 
 /// The kernel for `operator`, unless it is undefined for `dtype` or returns its operand.
 pub fn unary(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
@@ -107,9 +107,13 @@ fn float(isa: Isa, operator: UnaryOp, dtype: DType) -> Option<Kernel> {
         Swish => vectors!(|x| vector::swish::<T, BYTES>(x)),
         Mish => vectors!(|x| vector::mish::<T, BYTES>(x)),
         SoftPlus => vectors!(|x| vector::softplus::<T, BYTES>(x)),
-        Sin => vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::sin_cos::<T, BYTES>(x).0, f64::sin),
-        Cos => vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::sin_cos::<T, BYTES>(x).1, f64::cos),
-        Tan => vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::tan::<T, BYTES>(x), f64::tan),
+        Sin => {
+            vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::sin_cos::<T, BYTES>(x).0, system::sin)
+        }
+        Cos => {
+            vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::sin_cos::<T, BYTES>(x).1, system::cos)
+        }
+        Tan => vectors_within!(TRIGONOMETRIC_LIMIT, |x| vector::tan::<T, BYTES>(x), system::tan),
         Sinh => vectors_within!(HYPERBOLIC_LIMIT, |x| vector::sinh::<T, BYTES>(x), libm::sinh),
         Cosh => vectors_within!(HYPERBOLIC_LIMIT, |x| vector::cosh::<T, BYTES>(x), libm::cosh),
         Asin | Acos => {

@@ -5,6 +5,8 @@ use std::f64::consts::{FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
 
 use num_complex::Complex64;
 
+use super::system::sincos;
+
 const ONE: Complex64 = Complex64::new(1.0, 0.0);
 
 /// A product in which an exact zero stays zero beside an infinite or unknown factor.
@@ -108,7 +110,7 @@ pub fn exp(z: Complex64) -> Complex64 {
     if z.re.is_infinite() && !z.im.is_finite() {
         return if z.re < 0.0 { Complex64::ZERO } else { Complex64::new(z.re, f64::NAN) };
     }
-    let (sine, cosine) = z.im.sin_cos();
+    let (sine, cosine) = sincos(z.im);
     Complex64::new(grown(z.re, cosine), grown(z.re, sine))
 }
 
@@ -120,7 +122,7 @@ pub fn expm1(z: Complex64) -> Complex64 {
     if z.re.abs() > 1.0 {
         return exp(z) - 1.0;
     }
-    let ((sine, cosine), excess) = (z.im.sin_cos(), z.re.exp_m1());
+    let ((sine, cosine), excess) = (sincos(z.im), z.re.exp_m1());
     // 1 − cos, without cancellation.
     let versine = if cosine > 0.0 { sine * sine / (1.0 + cosine) } else { 1.0 - cosine };
     Complex64::new(excess * cosine - versine, times(1.0 + excess, sine))
@@ -169,13 +171,13 @@ fn hyperbolic(x: f64, odd: f64, even: f64) -> (f64, f64) {
 }
 
 pub fn sinh(z: Complex64) -> Complex64 {
-    let (sine, cosine) = z.im.sin_cos();
+    let (sine, cosine) = sincos(z.im);
     let (re, im) = hyperbolic(z.re, cosine, sine);
     Complex64::new(if z.re.is_infinite() && cosine.is_nan() { z.re } else { re }, im)
 }
 
 pub fn cosh(z: Complex64) -> Complex64 {
-    let (sine, cosine) = z.im.sin_cos();
+    let (sine, cosine) = sincos(z.im);
     let (im, re) = hyperbolic(z.re, sine, cosine);
     Complex64::new(if z.re.is_infinite() && cosine.is_nan() { f64::INFINITY } else { re }, im)
 }
@@ -184,7 +186,7 @@ pub fn tanh(z: Complex64) -> Complex64 {
     if z.re == 0.0 && !z.im.is_finite() {
         return Complex64::new(z.re, f64::NAN);
     }
-    let (sine, cosine) = z.im.sin_cos();
+    let (sine, cosine) = sincos(z.im);
     if z.re.abs() > 25.0 {
         let fading = 4.0 * sine * cosine * (-2.0 * z.re.abs()).exp();
         let im = if z.re.is_infinite() && fading.is_nan() { 0.0 } else { fading };

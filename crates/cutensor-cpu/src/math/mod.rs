@@ -2,4 +2,5 @@
 
 pub mod complex;
 pub mod scalar;
+pub mod system;
 pub mod vector;

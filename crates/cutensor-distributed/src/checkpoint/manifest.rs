@@ -117,13 +117,14 @@ impl Folder<'_> {
         match super::open_regular(&self.0.join(NAME))
             .and_then(|it| it.take(MOST_BYTES + 1).read_to_end(&mut text))
         {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
+            // Windows reports a file in place of a folder as a path that is not found.
+            Err(error) if error.kind() == io::ErrorKind::NotADirectory || self.0.is_file() => {
                 return Err(invalid(format!(
                     "the checkpoint {} is not a folder",
                     self.0.display()
                 )));
             }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             outcome => outcome.map_err(|error| self.failure("read", error))?,
         };
         let damaged =
