@@ -5,7 +5,11 @@ use std::path::{Path, PathBuf};
 /// The folder of a fetched set that holds `libcutensor`.
 fn cutensor_folder(set: &str) -> PathBuf {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    target.join("nvidia").join(set).join("cutensor/lib")
+    target.join("nvidia").join(set).join(if cfg!(windows) {
+        "cutensor/bin"
+    } else {
+        "cutensor/lib"
+    })
 }
 
 mod real_library {
@@ -60,7 +64,10 @@ mod real_library {
     fn cublas_lt_has_every_symbol_and_is_the_copy_that_cutensor_links_to() {
         let library = CublasLt::load().unwrap_or_else(|error| panic!("{error}"));
         assert_eq!(library.version(), Version::new(13, 1, 0));
-        assert_eq!(library.location().origin(), search::Origin::LinkedBy("cuTENSOR"));
+        // Windows does not say which file a library's imports came from.
+        if !cfg!(windows) {
+            assert_eq!(library.location().origin(), search::Origin::LinkedBy("cuTENSOR"));
+        }
         assert_eq!(library.missing(), [""; 0]);
         assert_eq!(cublaslt::Symbols::NAMES.len(), 16);
         let status = cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED;

@@ -2,6 +2,8 @@
 
 fn main() {
     // Its state and its exit handler must survive a loader that opens it, probes and closes it.
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    }
     println!("cargo::rerun-if-changed=build.rs");
 }

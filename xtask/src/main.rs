@@ -6,6 +6,7 @@ mod api;
 mod bindings;
 mod bundle;
 mod compare;
+mod cross;
 #[cfg(feature = "headers")]
 mod headers;
 mod integrations;
@@ -40,6 +41,8 @@ usage: cargo xtask TASK
   compare python      time a call from Python beside NumPy's, and PySCF's CCSD on the package
   compare ranks       time two MPI ranks beside one and beside cotengra, and predict larger jobs
   compare results     check every element-wise function against NumPy at special values
+  cross [PLATFORM]    test the CPU back end, the command and the library search on aarch64 under
+                      QEMU, on windows under Wine, or on both
   fetch [SET...]      install NVIDIA's wheels under target/nvidia: nvrtc and cutensor (the
                       default), cutensor-2.3, nccl, headers, toolkit
   headers [--check]   regenerate TAPP's C headers and Fortran module, or fail if they would change
@@ -81,6 +84,9 @@ fn main() -> Result<ExitCode> {
         ["compare", "ranks", ..] => compare::ranks(&arguments[2..])?,
         ["compare", "results", ..] => compare::results(&arguments[2..])?,
         ["compare", ..] => compare::compare(&arguments[1..])?,
+        ["cross"] => cross::AARCH64.test().and(cross::WINDOWS.test())?,
+        ["cross", "aarch64"] => cross::AARCH64.test()?,
+        ["cross", "windows"] => cross::WINDOWS.test()?,
         ["lint-python"] => compare::lint()?,
         ["fetch"] => fetch(&["nvrtc", "cutensor"])?,
         ["fetch", ref sets @ ..] => fetch(sets)?,

@@ -51,8 +51,12 @@ pub fn named(name: &str) -> Result<&'static Set> {
 impl Set {
     /// Installs the set unless its pinned versions are there already, and returns its folder.
     pub fn fetch(&self) -> Result<PathBuf> {
-        let parent = workspace::target()?.join("nvidia");
-        fs::create_dir_all(&parent)?;
+        self.fetch_into(&workspace::target()?.join("nvidia"), &[])
+    }
+
+    /// Likewise under `parent`, for the platform that has these tags; with none, for this machine.
+    pub fn fetch_into(&self, parent: &Path, tags: &[&str]) -> Result<PathBuf> {
+        fs::create_dir_all(parent)?;
         let lock = fs::File::create(parent.join(format!("{}.lock", self.name)))?;
         lock.lock()?;
         let folder = parent.join(self.name);
@@ -61,9 +65,9 @@ impl Set {
         }
 
         // An interrupted download must not leave half a set where the loader looks.
-        let staging = tempfile::tempdir_in(&parent)?;
+        let staging = tempfile::tempdir_in(parent)?;
         let staged = staging.path().join(self.name);
-        self.install_in(&staged)?;
+        self.install_in(&staged, tags)?;
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
@@ -78,11 +82,12 @@ impl Set {
         })
     }
 
-    fn install_in(&self, folder: &Path) -> Result<()> {
+    fn install_in(&self, folder: &Path, tags: &[&str]) -> Result<()> {
         let python = env::var_os("PYTHON").unwrap_or_else(|| "python3".into());
         let mut pip = Command::new(python);
         pip.args(["-m", "pip", "install", "--no-deps", "--only-binary=:all:", "--target"])
             .arg(folder)
+            .args(tags.iter().map(|tag| format!("--platform={tag}")))
             .args(self.pins.iter().map(|(package, version)| format!("{package}=={version}")))
             .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
             .env("PIP_ROOT_USER_ACTION", "ignore")

@@ -4,6 +4,10 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::ErrorKind;
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_file as symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -193,7 +197,7 @@ impl Options {
         let folder = build_folder().join(folder);
         fs::create_dir_all(&folder).expect("the build folder is writable");
         for name in names {
-            match std::os::unix::fs::symlink(Path::new("..").join(LIBRARY), folder.join(name)) {
+            match symlink(Path::new("..").join(LIBRARY), folder.join(name)) {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => {
                     panic!("cannot link {name}: {error}")
                 }

@@ -47,8 +47,15 @@ impl Machine {
 }
 
 unsafe extern "C" {
+    #[cfg(target_os = "linux")]
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     safe fn _exit(status: c_int) -> !;
+}
+
+/// Elsewhere the simulator builds, so that the CPU's tests do, but it fails to start.
+#[cfg(not(target_os = "linux"))]
+unsafe fn on_exit(_: extern "C" fn(c_int, *mut c_void), _: *mut c_void) -> c_int {
+    -1
 }
 
 pub fn check_at_exit() {
