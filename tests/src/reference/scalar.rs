@@ -197,6 +197,31 @@ fn real_binary(operator: BinaryOp, x: f64, y: f64) -> f64 {
     }
 }
 
+// These five take sines from `libm`. Those of `num_complex` are the C library's, which MinGW gets wrong.
+
+fn exp(z: Complex64) -> Complex64 {
+    if z.im == 0.0 || !z.im.is_finite() {
+        return z.exp();
+    }
+    Complex64::new(libm::cos(z.im), libm::sin(z.im)) * z.re.exp()
+}
+
+fn sin(z: Complex64) -> Complex64 {
+    Complex64::new(libm::sin(z.re) * z.im.cosh(), libm::cos(z.re) * z.im.sinh())
+}
+
+fn cos(z: Complex64) -> Complex64 {
+    Complex64::new(libm::cos(z.re) * z.im.cosh(), -libm::sin(z.re) * z.im.sinh())
+}
+
+fn sinh(z: Complex64) -> Complex64 {
+    Complex64::new(z.re.sinh() * libm::cos(z.im), z.re.cosh() * libm::sin(z.im))
+}
+
+fn cosh(z: Complex64) -> Complex64 {
+    Complex64::new(z.re.cosh() * libm::cos(z.im), z.re.sinh() * libm::sin(z.im))
+}
+
 fn complex_unary(operator: UnaryOp, z: Complex64) -> Complex64 {
     use UnaryOp::*;
     let one = Complex64::ONE;
@@ -208,23 +233,23 @@ fn complex_unary(operator: UnaryOp, z: Complex64) -> Complex64 {
         Sqrt => z.sqrt(),
         Rsqrt => one.fdiv(z.sqrt()),
         Reciprocal => one.fdiv(z),
-        Exp => z.exp(),
-        Expm1 => z.exp() - 1.0,
+        Exp => exp(z),
+        Expm1 => exp(z) - 1.0,
         Log => z.ln(),
         Log1p => (z + 1.0).ln(),
-        Sigmoid => one.fdiv((-z).exp() + 1.0),
-        Sin => z.sin(),
-        Cos => z.cos(),
-        Tan => z.sin().fdiv(z.cos()),
-        Sinh => z.sinh(),
-        Cosh => z.cosh(),
-        Tanh => z.sinh().fdiv(z.cosh()),
+        Sigmoid => one.fdiv(exp(-z) + 1.0),
+        Sin => sin(z),
+        Cos => cos(z),
+        Tan => sin(z).fdiv(cos(z)),
+        Sinh => sinh(z),
+        Cosh => cosh(z),
+        Tanh => sinh(z).fdiv(cosh(z)),
         Real => z.re.into(),
         Imag => z.im.into(),
         Round => Complex64::new(z.re.round_ties_even(), z.im.round_ties_even()),
         Sign if z == Complex64::ZERO => z,
         Sign => Complex64::from_polar(1.0, z.arg()),
-        Exp2 => (z * std::f64::consts::LN_2).exp(),
+        Exp2 => exp(z * std::f64::consts::LN_2),
         Log2 => z.ln() / std::f64::consts::LN_2,
         Log10 => z.ln() / std::f64::consts::LN_10,
         // The textbook logarithms, each in the half plane where its sum does not cancel.
@@ -256,7 +281,7 @@ fn complex_binary(operator: BinaryOp, x: Complex64, y: Complex64) -> Complex64 {
         Sub => x - y,
         Mul => x * y,
         Div => x.fdiv(y),
-        Pow => (y * x.ln()).exp(),
+        Pow => exp(y * x.ln()),
         other => panic!("{other:?} is not defined for complex numbers"),
     }
 }

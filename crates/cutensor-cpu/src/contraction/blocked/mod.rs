@@ -90,7 +90,9 @@ impl Blocked {
                 && right_bytes > budget.near_bytes,
             fetches_rows: !is_foreseen && bytes(rows * depth) > budget.foreseen_bytes,
             varied_prefetching: (lines != usual).then_some(lines != [0; 2]),
-            may_stream: is_written_once
+            // Only x86-64's kernels have non-temporal stores.
+            may_stream: cfg!(target_arch = "x86_64")
+                && is_written_once
                 && bytes(rows * columns) > 4 * budget.far_bytes
                 && has_whole_lines(&problem),
             fetches_output: !strategy.is_staged && bytes(rows * columns) > budget.far_bytes,

@@ -236,7 +236,8 @@ fn large_outputs_are_streamed_whether_aligned_or_not() {
     for (dtype, shift) in FLOATS.into_iter().flat_map(|dtype| [(dtype, 0), (dtype, 1)]) {
         let mut case = dense(&mut rng, "kba,nk->bna", &[32, 9, 5, 40], uniform(dtype));
         case.output = case::Operand::new(&mut rng, case.output.tensor, &case.output.modes, shift);
-        assert!(check(&case, &[(6, 2)]).iter().any(|(_, why)| why.contains("streaming")));
+        let streams = check(&case, &[(6, 2)]).iter().any(|(_, why)| why.contains("streaming"));
+        assert_eq!(streams, cfg!(target_arch = "x86_64"));
     }
 }
 
