@@ -18,6 +18,8 @@ pub struct Platform {
     debian_packages: &'static str,
     /// What pip calls it.
     wheel_tags: &'static [&'static str],
+    /// The filters that select its share of the conformance suite.
+    conformance: &'static str,
     is_windows: bool,
 }
 
@@ -28,6 +30,9 @@ pub const AARCH64: Platform = Platform {
     runner: &["qemu-aarch64", "-cpu", "neoverse-n1", "-L", "/usr/aarch64-linux-gnu"],
     debian_packages: "qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
     wheel_tags: &["manylinux2014_aarch64", "manylinux_2_27_aarch64"],
+    // QEMU is some twenty times slower, so this leaves out the long tests of plans of many steps.
+    conformance: "cpu_threads:: --skip graphs::cpu --skip decode:: --skip passes:: --skip values:: \
+                  --skip networks:: --skip reverse:: --skip sparse:: --skip tuning::",
     is_windows: false,
 };
 
@@ -37,6 +42,7 @@ pub const WINDOWS: Platform = Platform {
     runner: &["wine"],
     debian_packages: "gcc-mingw-w64-x86-64-win32 wine wine64",
     wheel_tags: &["win_amd64"],
+    conformance: "cpu_serial:: cpu_threads::",
     is_windows: true,
 };
 
@@ -46,12 +52,11 @@ const PACKAGES: [&str; 4] = ["cutensor-cli", "cutensor-cpu", "cutensor-sys", "cu
 /// Tests link to these, but the simulator runs in a child process, which QEMU cannot start, and on Linux only.
 const UNUSED_PACKAGES: [&str; 2] = ["cutensor-ptx", "cutensor-simulator"];
 
-/// What runs, as arguments of `cargo test`.
-const TESTS: [&str; 4] = [
+/// What runs beside the conformance suite, as arguments of `cargo test`.
+const TESTS: [&str; 3] = [
     "--test nvidia -- --ignored --skip release_2_3",
     "--test distributed -- checkpoints:: failures:: results:: --skip gpu",
-    "--lib",
-    "--test conformance -- cpu_serial:: cpu_threads::",
+    "--lib --no-fail-fast",
 ];
 
 /// Rust's `std` imports this function from `bcryptprimitives.dll`, which Wine 8 lacks.
@@ -68,8 +73,10 @@ impl Platform {
         // Selecting a test gives the command's dependencies the features that they have in tests.
         run(emulator.cargo("build").args(["--bin", "cutensor", "--test", "nvidia"]))?;
         let command = emulator.check_command();
-        let tests = TESTS.map(|selection| run(emulator.cargo("test").args(selection.split(' '))));
-        tests.into_iter().fold(command, Result::and)
+        let test = |selection: &str| run(emulator.cargo("test").args(selection.split(' ')));
+        let tests = TESTS.map(test);
+        let conformance = test(&format!("--test conformance -- {}", self.conformance));
+        tests.into_iter().fold(command, Result::and).and(conformance)
     }
 
     fn install_toolchain(&self) -> Result<()> {
