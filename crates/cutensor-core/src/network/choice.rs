@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::slicer::{ADDRESSABLE, Slicer};
-use super::steps::{self, Terms};
+use super::steps::{self, Operands};
 use super::too_large;
 use super::tree::is_less;
 use crate::launch::WORKSPACE_ALIGNMENT;
@@ -77,7 +77,7 @@ impl<'a> Smallest<'a> {
 }
 
 pub(super) struct Choice<'a> {
-    terms: &'a Terms<'a>,
+    operands: &'a Operands<'a>,
     options: &'a PlanOptions,
     room: usize,
     /// The plan that needs no cap: its operations without slices and with them, its slices and its bytes.
@@ -97,12 +97,12 @@ impl<'a> Choice<'a> {
     pub(super) fn new(
         base: &Slicer<'a>,
         unsliced_flops: f64,
-        terms: &'a Terms<'a>,
+        operands: &'a Operands<'a>,
         options: &'a PlanOptions,
     ) -> Result<Self> {
         let base_flops = base.flops();
         let mut choice = Self {
-            terms,
+            operands,
             options,
             room: options.workspace_cap().unwrap_or(usize::MAX).min(ADDRESSABLE as usize),
             unsliced_flops: unsliced_flops.min(base_flops),
@@ -160,7 +160,7 @@ impl<'a> Choice<'a> {
         if would_replace(&self.best, least_bytes, self.room)
             || would_replace(&self.best_roomy, least_bytes, roomy)
         {
-            let candidate = steps::candidate(slicer, self.terms)?;
+            let candidate = steps::candidate(slicer, self.operands)?;
             // Placing the temporaries is left to the planner unless the cap is near.
             let is_ample = least_bytes * MOST_FRAGMENTATION < roomy as f64;
             let bytes = if is_ample { 0 } else { Arena::new(&candidate.steps).bytes() };
@@ -194,7 +194,7 @@ impl<'a> Choice<'a> {
     pub(super) fn candidates(self) -> Result<Vec<Candidate>> {
         let Some(best) = self.best.as_deref() else {
             let (_, smallest) = self.smallest.0.ok_or_else(|| too_large(self.base_bytes))?;
-            return Ok(vec![steps::candidate(&smallest, self.terms)?]);
+            return Ok(vec![steps::candidate(&smallest, self.operands)?]);
         };
         let starves = self.room - best.bytes < LEAST_STEP_BYTES && best.has_large_step;
         let fits = match self.roomy_rival(best) {
@@ -230,7 +230,7 @@ impl<'a> Choice<'a> {
         if !self.loses_nothing_to_cap(fit.flops)
             && let Some((_, slicer)) = &self.smallest_without_overhead.0
         {
-            let bytes = Arena::new(&steps::candidate(slicer, self.terms)?.steps).bytes();
+            let bytes = Arena::new(&steps::candidate(slicer, self.operands)?.steps).bytes();
             // The cap is to be roomy, even after a host's workspace has been aligned.
             let margin =
                 bytes.div_ceil(ROOM_DIVISOR - 1).min(MOST_STEP_BYTES) + WORKSPACE_ALIGNMENT;

@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::choice::Choice;
 use super::search::Reorderer;
-use super::slicer::{Aim, Slicer};
+use super::slicer::{Objective, Slicer};
 use super::tree::is_less;
 use crate::{PlanOptions, Result, SearchEffort};
 
@@ -105,7 +105,7 @@ impl<'a> Descent<'a, '_> {
     fn cut_down(&mut self, mut plan: Slicer<'a>, limit: f64) -> Result<Option<Slicer<'a>>> {
         while plan.largest_intermediate() > limit || plan.count() < self.min_slices {
             self.offer(&plan)?;
-            let Some(finer) = plan.refined(Aim::LessMemory) else { return Ok(None) };
+            let Some(finer) = plan.refined(Objective::LessMemory) else { return Ok(None) };
             plan = finer;
         }
         self.offer(&plan)?;

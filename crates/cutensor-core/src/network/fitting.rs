@@ -7,8 +7,8 @@
 use super::choice::Choice;
 use super::descent::descend;
 use super::search::{self, Reorderer};
-use super::slicer::{ADDRESSABLE, Aim, Slicer};
-use super::steps::{self, Terms};
+use super::slicer::{ADDRESSABLE, Objective, Slicer};
+use super::steps::{self, Operands};
 use super::too_large;
 use super::tree::{Cost, is_less};
 use crate::lowering::Candidate;
@@ -30,18 +30,18 @@ const NARROWING: f64 = 0.7;
 /// `must_stay_whole`, it is not cut only to save memory that nobody has limited.
 pub(super) fn candidates<'a>(
     slicer: Slicer<'a>,
-    terms: &'a Terms<'a>,
+    operands: &'a Operands<'a>,
     options: &'a PlanOptions,
     must_stay_whole: bool,
 ) -> Result<Vec<Candidate>> {
     if options.sliced_modes().is_some() {
         let unsliced_flops = Slicer::new(slicer.problem, slicer.tree.clone()).flops();
-        return Choice::new(&slicer, unsliced_flops, terms, options)?.candidates();
+        return Choice::new(&slicer, unsliced_flops, operands, options)?.candidates();
     }
     let (unsliced_flops, bytes) = (slicer.flops(), slicer.live_bytes());
     let base =
         runnable(slicer, Reorderer::new(options), options).ok_or_else(|| too_large(bytes))?;
-    let mut choice = Choice::new(&base, unsliced_flops, terms, options)?;
+    let mut choice = Choice::new(&base, unsliced_flops, operands, options)?;
 
     if choice.could_take(base.flops(), base.count()) || choice.seeks_room(base.count()) {
         let starts = starts(&base, &mut choice, options)?;
@@ -52,7 +52,7 @@ pub(super) fn candidates<'a>(
     if options.workspace_cap().is_none() && !options.asks_for_slices() && !must_stay_whole {
         // The whole plan stays behind it, for a device that lacks a library that slices need.
         if let Some(sliced) = cut_for_free(&base).filter(|_| base.count() == 1) {
-            candidates.insert(0, steps::candidate(&sliced, terms)?);
+            candidates.insert(0, steps::candidate(&sliced, operands)?);
         }
     }
     Ok(candidates)
@@ -69,9 +69,9 @@ fn runnable<'a>(
     }
     loop {
         slicer = if slicer.largest_step() > ADDRESSABLE {
-            slicer.refined(Aim::SmallerSteps)?
+            slicer.refined(Objective::SmallerSteps)?
         } else if slicer.count() < options.min_slices()
-            && let Some(finer) = slicer.refined(Aim::MoreSlices)
+            && let Some(finer) = slicer.refined(Objective::MoreSlices)
         {
             finer
         } else {
@@ -126,7 +126,7 @@ fn starts<'a>(
 /// Offers one order in ever more slices. Each costs at least what the last did.
 fn cut<'a>(mut slicer: Slicer<'a>, choice: &mut Choice<'a>) -> Result<()> {
     while (choice.could_take(slicer.flops(), slicer.count()) || choice.seeks_room(slicer.count()))
-        && let Some(finer) = slicer.refined(Aim::LessMemory)
+        && let Some(finer) = slicer.refined(Objective::LessMemory)
     {
         slicer = finer;
         choice.offer(&slicer)?;
@@ -146,7 +146,7 @@ fn cut_for_free<'a>(whole: &Slicer<'a>) -> Option<Slicer<'a>> {
     }
     let (mut slicer, most_time) = (whole.clone(), MOST_SLOWDOWN * whole.time());
     while slicer.bytes() > AMPLE_SLICE_BYTES
-        && let Some(finer) = slicer.refined(Aim::LessMemoryForFree)
+        && let Some(finer) = slicer.refined(Objective::LessMemoryForFree)
         && finer.time() <= most_time
     {
         slicer = finer;

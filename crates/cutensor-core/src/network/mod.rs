@@ -29,7 +29,7 @@ pub(crate) use order::{from_pairs, to_pairs};
 use problem::Problem;
 pub(crate) use reverse::gradients;
 use slicer::{ADDRESSABLE, Slicer};
-use steps::Terms;
+use steps::Operands;
 pub(crate) use tree::Pair;
 use tree::{HUGE, Network, Tree};
 
@@ -105,7 +105,7 @@ pub(crate) fn is_one_product(
 
 /// The step that fills the output of `operation` with zeros. The operation has no C.
 pub(crate) fn zero_fill(operation: &OperationDescriptor, output: Slot) -> Result<Step> {
-    Terms::new(operation, output).with_distinct_output_modes().result_of_nothing()
+    Operands::new(operation, output).with_distinct_output_modes().result_of_nothing()
 }
 
 /// The ways to compute a sum of products of `factors` factors into `output`, best first, and
@@ -118,13 +118,13 @@ pub(crate) fn candidates(
 ) -> Result<(Vec<Candidate>, Option<Shortcut>)> {
     choice::most_overhead(options)?;
     let given = options.order().map(|order| order::to_pairs(order, factors)).transpose()?;
-    let (problem, terms) =
-        (Problem::new(operation, factors)?, Terms::new(operation, output.clone()));
+    let (problem, operands) =
+        (Problem::new(operation, factors)?, Operands::new(operation, output.clone()));
     let problem = if factors > search::ALWAYS_EXACT { problem.canonical() } else { problem };
     let lengths = cuts::lengths(&problem, options)?;
     if problem.is_empty() {
         // Contracting in pairs would multiply zeros by factors that may be infinite.
-        let steps = vec![terms.result_of_nothing()?];
+        let steps = vec![operands.result_of_nothing()?];
         let order = unsearched_order(factors, options)?;
         return Ok((vec![Candidate { order, ..Candidate::new("", steps) }], None));
     }
@@ -137,7 +137,7 @@ pub(crate) fn candidates(
     let shortcut = trinary(&slicer, output, options);
     // The library may take three factors in types that it takes no pair in.
     let must_stay_whole = shortcut.is_some() && options.engine() == Some(Engine::Cutensor);
-    let mut candidates = fitting::candidates(slicer, &terms, options, must_stay_whole)?;
+    let mut candidates = fitting::candidates(slicer, &operands, options, must_stay_whole)?;
     if let Some(order) = options.order() {
         candidates.iter_mut().for_each(|candidate| candidate.order = order.to_vec());
     }
@@ -172,9 +172,9 @@ fn trinary(slicer: &Slicer<'_>, output: Slot, options: &PlanOptions) -> Option<S
     let factors = [a.min(b), a.max(b), last[0].min(last[1])];
     let (operation, flops) = (operation.clone(), tree.flops(&problem.network) as u128);
     Some(Shortcut::new("three factors in one call", Engine::Cutensor, move || {
-        let terms = Terms::new(&operation, output.clone());
+        let operands = Operands::new(&operation, output.clone());
         // This fails if the three together have more index combinations than one step can.
-        let step = (terms.result(&factors.map(|factor| terms.factors[factor].clone())))
+        let step = (operands.result(&factors.map(|factor| operands.factors[factor].clone())))
             .map_err(|error| Error::new(ErrorKind::Unsupported, error))?;
         Ok(Step { work: step.work.clone().costing(flops), ..step })
     }))

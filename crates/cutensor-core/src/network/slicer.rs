@@ -30,7 +30,7 @@ const LEAST_GAIN: f64 = 0.1;
 
 /// What the next cut is for.
 #[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) enum Aim {
+pub(super) enum Objective {
     SmallerSteps,
     MoreSlices,
     LessMemory,
@@ -228,9 +228,9 @@ impl<'a> Slicer<'a> {
         (once, each)
     }
 
-    /// Halves the label that serves `aim` best for the work that it adds, if any does.
-    pub(super) fn refined(&self, aim: Aim) -> Option<Self> {
-        let (gains, shares) = (self.gains(aim), self.shares_of_work());
+    /// Halves the label that serves `objective` best for the work that it adds, if any does.
+    pub(super) fn refined(&self, objective: Objective) -> Option<Self> {
+        let (gains, shares) = (self.gains(objective), self.shares_of_work());
         let mut ranking: Vec<_> = (0..gains.len())
             .filter(|&label| gains[label] > 0.0 && self.lengths[label] > 1)
             .collect();
@@ -241,7 +241,9 @@ impl<'a> Slicer<'a> {
         });
         let mut halvings = (ranking.into_iter().take(MOST_TRIED))
             .filter_map(|label| self.with_length(label, self.halved(label)));
-        halvings.find(|it| aim != Aim::LessMemoryForFree || !is_less(self.flops(), it.flops()))
+        halvings.find(|it| {
+            objective != Objective::LessMemoryForFree || !is_less(self.flops(), it.flops())
+        })
     }
 
     /// Takes back the cut that repeats most work, of those that no longer make the largest
@@ -288,23 +290,23 @@ impl<'a> Slicer<'a> {
         Some(Self::with_lengths(self.problem, self.tree.clone(), lengths))
     }
 
-    /// For each label, the share of what `aim` is about that its halving would halve.
-    fn gains(&self, aim: Aim) -> Vec<f64> {
+    /// For each label, the share of what `objective` is about that its halving would halve.
+    fn gains(&self, objective: Objective) -> Vec<f64> {
         let mut gains = vec![0.0; self.lengths.len()];
         // Squares give the say to the largest, while runners-up still settle ties.
         let mut add = |labels: &mut dyn Iterator<Item = Label>, size: f64| {
             labels.for_each(|label| gains[label] += size * size);
         };
-        match aim {
-            Aim::MoreSlices => {
+        match objective {
+            Objective::MoreSlices => {
                 self.tree.products().for_each(|node| add(&mut self.tree.step_labels(node), 1.0));
                 return gains.into_iter().map(|gain| gain.min(1.0)).collect();
             }
-            Aim::SmallerSteps => self.tree.products().for_each(|node| {
+            Objective::SmallerSteps => self.tree.products().for_each(|node| {
                 let points = self.slice.size(self.tree.step_labels(node));
                 add(&mut self.tree.step_labels(node), points);
             }),
-            Aim::LessMemory | Aim::LessMemoryForFree => {
+            Objective::LessMemory | Objective::LessMemoryForFree => {
                 for (labels, bytes) in self.tree.labels.iter().zip(self.node_bytes()) {
                     add(&mut labels.iter().copied(), (bytes - WORKSPACE_ALIGNMENT as f64).max(0.0));
                 }

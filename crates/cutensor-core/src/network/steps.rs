@@ -48,20 +48,20 @@ impl PlacedOperand {
 }
 
 /// The tensors of an operation.
-pub(super) struct Terms<'a> {
+pub(super) struct Operands<'a> {
     operation: &'a OperationDescriptor,
     pub(super) factors: Vec<PlacedOperand>,
     addend: Option<PlacedOperand>,
     pub(super) output: PlacedOperand,
 }
 
-impl<'a> Terms<'a> {
+impl<'a> Operands<'a> {
     pub(super) fn new(operation: &'a OperationDescriptor, output: Slot) -> Self {
-        let term = |(index, input): (usize, &OperandDescriptor)| {
+        let operand = |(index, input): (usize, &OperandDescriptor)| {
             let slot = Slot::whole(Buffer::Input(index), input.tensor().clone());
             PlacedOperand { unary: input.unary(), ..PlacedOperand::new(slot, input.modes()) }
         };
-        let mut factors: Vec<_> = operation.inputs().iter().enumerate().map(term).collect();
+        let mut factors: Vec<_> = operation.inputs().iter().enumerate().map(operand).collect();
         let addend = operation.addend().and_then(|_| factors.pop());
         Self {
             operation,
@@ -73,11 +73,11 @@ impl<'a> Terms<'a> {
 
     /// The inputs are the cotangent, which stands for the output, and then the factors.
     pub(super) fn of_gradients(operation: &'a OperationDescriptor, cotangent: Slot) -> Self {
-        let mut terms = Self::new(operation, cotangent);
-        for (input, factor) in (1..).zip(&mut terms.factors) {
+        let mut operands = Self::new(operation, cotangent);
+        for (input, factor) in (1..).zip(&mut operands.factors) {
             factor.slot = Slot::whole(Buffer::Input(input), factor.slot.tensor().clone());
         }
-        terms
+        operands
     }
 
     pub(super) fn with_distinct_output_modes(mut self) -> Self {
@@ -101,7 +101,7 @@ impl<'a> Terms<'a> {
             &output.modes,
             self.operation.compute_type(),
         )?;
-        let inputs = factors.iter().chain(addend).map(|term| term.slot.clone()).collect();
+        let inputs = factors.iter().chain(addend).map(|operand| operand.slot.clone()).collect();
         let scalars = [alpha].into_iter().chain(beta).collect();
         Ok(Step::new(Work::operation(operation)?, inputs, vec![output.slot.clone()], scalars))
     }
@@ -121,8 +121,8 @@ impl<'a> Terms<'a> {
     }
 }
 
-pub(super) fn candidate(slicer: &Slicer<'_>, terms: &Terms<'_>) -> Result<Candidate> {
-    let (mut writer, repeats) = (Writer::new(slicer, terms), slicer.repeats());
+pub(super) fn candidate(slicer: &Slicer<'_>, operands: &Operands<'_>) -> Result<Candidate> {
+    let (mut writer, repeats) = (Writer::new(slicer, operands), slicer.repeats());
     for node in slicer.made().filter(|&node| !repeats[node]) {
         writer.make(node, Phase::Once)?;
     }
@@ -138,7 +138,7 @@ pub(super) fn candidate(slicer: &Slicer<'_>, terms: &Terms<'_>) -> Result<Candid
 
 pub(super) struct Writer<'a> {
     pub(super) slicer: &'a Slicer<'a>,
-    terms: &'a Terms<'a>,
+    operands: &'a Operands<'a>,
     layouts: Vec<Vec<Label>>,
     cuts: Vec<(Label, Cut)>,
     /// The ragged cuts for whose last piece the steps are being written.
@@ -149,11 +149,11 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(slicer: &'a Slicer<'a>, terms: &'a Terms<'a>) -> Self {
+    pub(super) fn new(slicer: &'a Slicer<'a>, operands: &'a Operands<'a>) -> Self {
         let (layouts, cuts) = (layouts(slicer), slicer.cuts());
         Self {
             slicer,
-            terms,
+            operands,
             layouts,
             cuts,
             short_pieces: 0,
@@ -204,7 +204,7 @@ impl<'a> Writer<'a> {
         }
         // Numbering by step gives each variant temporaries of its own.
         let result = self.temporary(self.steps.len(), node, |label| self.length(label))?;
-        self.push_product(phase, node, self.terms.step(ONE, &operands, None, &result)?);
+        self.push_product(phase, node, self.operands.step(ONE, &operands, None, &result)?);
         self.results.insert(node, result);
         Ok(())
     }
@@ -219,11 +219,11 @@ impl<'a> Writer<'a> {
     }
 
     fn make_output(&mut self, operands: &[PlacedOperand], phase: Phase) -> Result<()> {
-        let window = Terms {
-            operation: self.terms.operation,
+        let window = Operands {
+            operation: self.operands.operation,
             factors: vec![],
-            addend: self.terms.addend.as_ref().map(|addend| self.piece(addend)).transpose()?,
-            output: self.piece(&self.terms.output)?,
+            addend: self.operands.addend.as_ref().map(|addend| self.piece(addend)).transpose()?,
+            output: self.piece(&self.operands.output)?,
         };
         let (first, last) =
             if phase == Phase::Once { (phase, phase) } else { (Phase::First, Phase::Last) };
@@ -281,7 +281,7 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn factor(&self, node: usize) -> Result<PlacedOperand> {
-        Ok(self.piece(&self.terms.factors[self.slicer.problem.inputs[node]])?.squeezed())
+        Ok(self.piece(&self.operands.factors[self.slicer.problem.inputs[node]])?.squeezed())
     }
 
     pub(super) fn temporary(
@@ -295,7 +295,7 @@ impl<'a> Writer<'a> {
             .map(|&label| (self.slicer.problem.modes[label], length(label)));
         let (modes, extents): (Vec<_>, Vec<_>) = axes.unzip();
         let tensor =
-            TensorDescriptor::contiguous(&extents, self.terms.operation.arithmetic_type())?;
+            TensorDescriptor::contiguous(&extents, self.operands.operation.arithmetic_type())?;
         Ok(PlacedOperand::new(Slot::whole(Buffer::Temporary(number), tensor), &modes))
     }
 

@@ -269,6 +269,9 @@ pub(super) fn check_logical(
         Some(other) if takes_bits => {
             Err(format!("`{symbol}` takes bool or integers, not {other}; {advice}"))
         }
+        Some(other) if matches!(symbol, "&" | "|" | "^") => {
+            Err(format!("`{symbol}` on {other} beside a comparison is ambiguous; {advice}"))
+        }
         Some(other) => Err(format!("`{symbol}` takes bool, not {other}; {advice}")),
         None => Ok(()),
     }

@@ -180,7 +180,7 @@ fn a_mistake_is_shown_at_its_place() {
         ("y = nextafter(z, z)", 5, "`nextafter` is not defined for c32"),
         ("y = clip(z, 0, 1)", 5, "`clip` is not defined for c32"),
         ("y = ~a", 5, "`~` takes bool or integers, not f32"),
-        ("y = i > 0 ^ k > 0", 11, "add parentheses"),
+        ("y = i > 0 ^ k > 0", 11, "beside a comparison is ambiguous; add parentheses"),
         ("y = clip(u, 300, 400)", 5, "300 is not a value of u8"),
         ("y = clip(a, 0, min=1)", 5, "is given `min` twice"),
         ("y = clip(a, min=0, 1)", 5, "follows one with a name"),

@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use super::choice::{ROOM_DIVISOR, most_overhead, roomy};
 use super::problem::Problem;
-use super::slicer::{Aim, Slicer};
-use super::steps::Terms;
+use super::slicer::{Objective, Slicer};
+use super::steps::Operands;
 use super::tree::{Cost, Tree};
 use super::{candidates, cuts, order, plain_order, search, zero_fill};
 use crate::lowering::{Arena, Buffer, Candidate, Signature, Slot};
@@ -53,15 +53,15 @@ pub(crate) fn gradients(
     options: &PlanOptions,
 ) -> Result<Vec<Candidate>> {
     let factors = operation.inputs().len();
-    let (problem, terms) =
-        (Problem::new(operation, factors)?, Terms::of_gradients(operation, cotangent));
+    let (problem, operands) =
+        (Problem::new(operation, factors)?, Operands::of_gradients(operation, cotangent));
     if problem.is_empty() {
         let steps = (0..wanted.len()).map(|output| zero_fill(operation, signature.output(output)));
         return Ok(vec![Candidate::new("", steps.collect::<Result<_>>()?)]);
     }
     let write = |sketch: &PlanEstimate<'_>| -> Result<(Candidate, usize)> {
         let sweep = Sweep::new(&sketch.slicer, wanted, &sketch.checkpoints);
-        let candidate = steps::candidate(&sweep, &terms, wanted, signature)?;
+        let candidate = steps::candidate(&sweep, &operands, wanted, signature)?;
         let bytes = options.workspace_cap().map_or(0, |_| Arena::new(&candidate.steps).bytes());
         Ok((candidate, bytes))
     };
@@ -134,7 +134,7 @@ fn sketches<'a>(
             options
                 .sliced_modes()
                 .is_none()
-                .then(|| slicer.refined(Aim::LessMemory))
+                .then(|| slicer.refined(Objective::LessMemory))
                 .flatten()
                 .map(plain),
         );

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::super::steps::{ONE, PlacedOperand, Terms, Writer};
+use super::super::steps::{ONE, Operands, PlacedOperand, Writer};
 use super::super::zero_fill;
 use super::sweep::{Move, Read, Sweep, Temporary, Tensor};
 use crate::lowering::{Candidate, Cut, Phase, RunCondition, Signature, Slicing, Step};
@@ -11,7 +11,7 @@ use crate::{Result, UnaryOp};
 
 struct Steps<'a> {
     sweep: &'a Sweep<'a>,
-    terms: &'a Terms<'a>,
+    operands: &'a Operands<'a>,
     writer: Writer<'a>,
     /// The gradient of each wanted factor.
     gradients: HashMap<usize, PlacedOperand>,
@@ -22,14 +22,14 @@ struct Steps<'a> {
 
 pub(super) fn candidate(
     sweep: &Sweep<'_>,
-    terms: &Terms<'_>,
+    operands: &Operands<'_>,
     wanted: &[usize],
     signature: &Signature,
 ) -> Result<Candidate> {
-    let (operation, writer) = (sweep.slicer.problem.operation, Writer::new(sweep.slicer, terms));
+    let (operation, writer) = (sweep.slicer.problem.operation, Writer::new(sweep.slicer, operands));
     let temporaries = vec![None; sweep.temporaries.len()];
     let mut steps =
-        Steps { sweep, terms, writer, gradients: HashMap::new(), temporaries, steps: vec![] };
+        Steps { sweep, operands, writer, gradients: HashMap::new(), temporaries, steps: vec![] };
     for (output, &factor) in wanted.iter().enumerate() {
         let whole = signature.output(output);
         let (slot, modes) = whole.diagonal(operation.inputs()[factor].modes())?;
@@ -72,12 +72,12 @@ impl Steps<'_> {
                 self.temporaries[number] =
                     Some(self.writer.temporary(self.steps.len(), node, length)?);
             }
-            let result = self.term((*result).into(), phase)?;
+            let result = self.operand((*result).into(), phase)?;
             let factors =
-                factors.iter().map(|&it| self.term(it, phase)).collect::<Result<Vec<_>>>()?;
+                factors.iter().map(|&it| self.operand(it, phase)).collect::<Result<Vec<_>>>()?;
             let step = match factors.is_empty() {
                 true => zero_fill(problem.operation, result.slot),
-                false => self.terms.step(
+                false => self.operands.step(
                     *scale,
                     &factors,
                     accumulates.then_some((ONE, &result)),
@@ -90,12 +90,12 @@ impl Steps<'_> {
         Ok(())
     }
 
-    fn term(&self, Read { tensor, is_conjugated }: Read, phase: Phase) -> Result<PlacedOperand> {
+    fn operand(&self, Read { tensor, is_conjugated }: Read, phase: Phase) -> Result<PlacedOperand> {
         let part = |whole: &PlacedOperand| {
             if phase == Phase::Each { self.writer.piece(whole) } else { Ok(whole.clone()) }
         };
-        let mut term = match tensor {
-            Tensor::Cotangent => part(&self.terms.output)?,
+        let mut operand = match tensor {
+            Tensor::Cotangent => part(&self.operands.output)?,
             Tensor::Factor(node) => self.writer.factor(node)?,
             Tensor::Gradient(node) => part(&self.gradients[&node])?,
             Tensor::Temporary(number) => {
@@ -103,13 +103,13 @@ impl Steps<'_> {
                 if self.sweep.temporaries[number].is_whole { part(made)? } else { made.clone() }
             }
         };
-        if is_conjugated && term.slot.tensor().dtype().is_complex() {
-            term.unary = if term.unary == UnaryOp::Conjugate {
+        if is_conjugated && operand.slot.tensor().dtype().is_complex() {
+            operand.unary = if operand.unary == UnaryOp::Conjugate {
                 UnaryOp::Identity
             } else {
                 UnaryOp::Conjugate
             };
         }
-        Ok(term.squeezed())
+        Ok(operand.squeezed())
     }
 }
