@@ -23,7 +23,7 @@ pub struct Ordering {
     slice: Option<Slices>,
     /// Fail if the slices or the memory cap multiply the operations by more than this
     #[arg(long, value_name = "FACTOR")]
-    max_overhead: Option<f64>,
+    max_slicing_overhead: Option<f64>,
 }
 
 #[derive(Clone)]
@@ -61,7 +61,7 @@ impl Ordering {
             }
             options = options.with_sliced_modes(lengths.clone());
         }
-        Ok(match self.max_overhead {
+        Ok(match self.max_slicing_overhead {
             Some(factor) => options.with_max_slicing_overhead(factor),
             None => options,
         })

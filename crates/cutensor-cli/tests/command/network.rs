@@ -32,7 +32,7 @@ fn a_wrong_order_or_size_is_named() {
         ("--slice", "i,z", "--slice names 'z', which is not in the equation"),
         ("--slice", "i=2,3", "but found '3'"),
         ("--slice", "j=0", "('j') cannot be sliced: its pieces would have length 0"),
-        ("--max-overhead", "0.5", "is 0.5, but it must be at least 1"),
+        ("--max-slicing-overhead", "0.5", "is 0.5, but it must be at least 1"),
         ("--memory-cap", "lots", "such as 512MiB"),
         ("--memory-cap", "1", "the plan needs 512 bytes"),
     ] {
@@ -93,7 +93,7 @@ fn a_cap_that_multiplies_the_work_is_reported_or_refused() {
 
     let advice = format!("operations by {overhead:.2}; a cap of {ample} bytes avoids that");
     assert!(folder.run(&under("2000")).contains(&advice));
-    let error = folder.rejects(&[&under("2000")[..], &["--max-overhead", "1.1"]].concat());
+    let error = folder.rejects(&[&under("2000")[..], &["--max-slicing-overhead", "1.1"]].concat());
     assert!(error.contains(&advice), "{error}");
 
     // The warning comes before the work: this run gets no further than loading its first operand.

@@ -139,3 +139,16 @@ fn values_have_the_whole_vocabulary() {
     compiled.run(&[("x", numbers.view())], &mut [("y", y.view_mut())], &[]).unwrap();
     assert_eq!(y.to_vec::<f32>().unwrap(), [6., -4., -2.]);
 }
+
+#[test]
+fn an_einsum_takes_operands_that_are_made_as_it_reads_them() {
+    let (builder, device) = (GraphBuilder::new(), Device::cpu());
+    let x = builder.input("x", &floats(&[2]));
+    builder.einsum("i,i,i->", (0..3).map(|shift: i64| x + shift)).output("y");
+
+    let x = Tensor::from_slice(&device, &[2], &[1f32, 2.]).unwrap();
+    let mut y = Tensor::zeros(&device, &[], DType::F32).unwrap();
+    let mut graph = builder.finish().unwrap().compile(&device).unwrap();
+    graph.run(&[("x", x.view())], &mut [("y", y.view_mut())], &[]).unwrap();
+    assert_eq!(y.to_vec::<f32>().unwrap(), [1. * 2. * 3. + 2. * 3. * 4.]);
+}

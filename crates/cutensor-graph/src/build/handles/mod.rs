@@ -87,23 +87,25 @@ impl GraphBuilder {
     }
 
     /// See [`Graph::einsum`].
-    pub fn einsum<'a, const N: usize>(
+    pub fn einsum<'a>(
         &'a self,
         equation: &str,
-        operands: [Value<'a>; N],
+        operands: impl IntoIterator<Item = Value<'a>>,
     ) -> Value<'a> {
-        self.apply("einsum", operands, |graph, out, names| graph.einsum(out, equation, &names))
+        self.apply_to_many("einsum", operands, |graph, out, names| {
+            graph.einsum(out, equation, names)
+        })
     }
 
     /// See [`Graph::einsum_as`].
-    pub fn einsum_as<'a, const N: usize>(
+    pub fn einsum_as<'a>(
         &'a self,
         equation: &str,
-        operands: [Value<'a>; N],
+        operands: impl IntoIterator<Item = Value<'a>>,
         dtype: DType,
     ) -> Value<'a> {
-        self.apply("einsum", operands, |graph, out, names| {
-            graph.einsum_as(out, equation, &names, dtype)
+        self.apply_to_many("einsum", operands, |graph, out, names| {
+            graph.einsum_as(out, equation, names, dtype)
         })
     }
 
@@ -135,18 +137,29 @@ impl GraphBuilder {
         operands: [Value<'a>; N],
         extend: impl FnOnce(&mut Graph, &str, [&str; N]) -> Result<String>,
     ) -> Value<'a> {
+        self.apply_to_many(stem, operands, |graph, out, names| {
+            extend(graph, out, std::array::from_fn(|index| names[index]))
+        })
+    }
+
+    fn apply_to_many<'a>(
+        &'a self,
+        stem: &str,
+        operands: impl IntoIterator<Item = Value<'a>>,
+        extend: impl FnOnce(&mut Graph, &str, &[&str]) -> Result<String>,
+    ) -> Value<'a> {
+        // The iterator may itself use the builder, so it ends before the state is taken out.
+        let operands: Vec<_> = operands.into_iter().collect();
         self.with(|graph| {
-            let mut names = [const { String::new() }; N];
-            for (name, operand) in names.iter_mut().zip(operands) {
+            let mut names = Vec::new();
+            for operand in operands {
                 let id = operand.id.filter(|_| std::ptr::eq(operand.builder, self));
-                *name = graph.tensors
-                    [id.ok_or(Mistake::Rule("a value belongs to another builder"))?]
-                .name
-                .clone();
+                let id = id.ok_or(Mistake::Rule("a value belongs to another builder"))?;
+                names.push(graph.tensors[id].name.clone());
             }
             let mut unused = (graph.original_count()..).map(|number| format!("{stem}#{number}"));
             let out = unused.find(|name| graph.tensors.find(name).is_none()).unwrap_or_default();
-            extend(graph, &out, names.each_ref().map(String::as_str))
+            extend(graph, &out, &names.iter().map(String::as_str).collect::<Vec<_>>())
         })
     }
 
