@@ -10,8 +10,6 @@ mod bounded;
 mod buffer;
 mod caches;
 mod contraction;
-#[cfg(all(test, target_os = "linux"))]
-mod fence;
 mod indexing;
 mod isa;
 mod kernels;
@@ -20,6 +18,8 @@ mod math;
 mod plan;
 mod product;
 mod short_circuit;
+#[cfg(test)]
+mod testing;
 mod threads;
 mod variation;
 mod vendor;

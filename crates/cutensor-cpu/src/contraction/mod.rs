@@ -119,8 +119,8 @@ impl Contraction {
         threads: &dyn Fn() -> usize,
         cap: usize,
     ) -> Option<Self> {
-        let Choices { path, swaps_factors, .. } = budget.choices;
-        blocked::orient(&mut problem, swaps_factors);
+        let path = budget.choices.path;
+        blocked::orient(&mut problem, budget.choices);
         let threads = if budget.workers(2, problem.cycles()) > 1 { threads() } else { 1 };
         if path == PathChoice::Usual
             && let Some(tiny) = Tiny::new(&problem, &budget, threads)

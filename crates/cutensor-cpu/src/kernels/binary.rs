@@ -261,14 +261,21 @@ fn complex(isa: Isa, operator: BinaryOp, dtype: DType) -> Option<Kernel> {
     })
 }
 
-/// The kernel for `outer(inner(x, y), z)`, or if `is_swapped` for `outer(z, inner(x, y))`.
+/// Which operand of the outer operator of a [`pair`] is the inner one's result.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Side {
+    Left,
+    Right,
+}
+
+/// The kernel for `outer(inner(x, y), z)`, or for `outer(z, inner(x, y))`.
 ///
 /// Both operations round, so the bits are those of two kernels; the saving is a pass over the block.
 pub fn pair(
     isa: Isa,
     inner: BinaryOp,
     outer: BinaryOp,
-    is_swapped: bool,
+    side: Side,
     dtype: DType,
 ) -> Option<Kernel> {
     macro_rules! then {
@@ -276,7 +283,7 @@ pub fn pair(
             with_type!(dtype, T in floats, match outer {
                 BinaryOp::Add => lanewise!(isa, |x: T, y: T, z: T| (x $inner y) + z),
                 BinaryOp::Mul => lanewise!(isa, |x: T, y: T, z: T| (x $inner y) * z),
-                BinaryOp::Sub if is_swapped => lanewise!(isa, |x: T, y: T, z: T| z - (x $inner y)),
+                BinaryOp::Sub if side == Side::Right => lanewise!(isa, |x: T, y: T, z: T| z - (x $inner y)),
                 BinaryOp::Sub => lanewise!(isa, |x: T, y: T, z: T| (x $inner y) - z),
                 _ => return None,
             })

@@ -14,7 +14,7 @@ use super::tiling::{Orientation, Tiling};
 use super::transfer::{Direction, Pattern};
 use super::walk::Axis;
 use crate::Isa;
-use crate::kernels::binary::{binary, pair, select};
+use crate::kernels::binary::{Side, binary, pair, select};
 use crate::kernels::cast::{cast_step, is_nonzero};
 use crate::kernels::copy::movers;
 use crate::kernels::fold::{dot_products, folds};
@@ -257,9 +257,10 @@ impl Compiler<'_> {
                 self.push(Action::Fold(fold), &sources, level, dtype.size())
             }
             (_, Some(inner)) => {
-                let is_swapped = instruction.operands().next() != Some(inner);
+                let is_first = instruction.operands().next() == Some(inner);
+                let side = if is_first { Side::Left } else { Side::Right };
                 let inner = simple_operator(self.instruction(inner))?;
-                let kernel = pair(isa, inner, simple_operator(instruction)?, is_swapped, dtype)?;
+                let kernel = pair(isa, inner, simple_operator(instruction)?, side, dtype)?;
                 self.compute(kernel, &sources, level, dtype)
             }
             (Instruction::Scalar(scalar), _) => self.scalars[scalar]?,
@@ -322,7 +323,7 @@ impl Compiler<'_> {
             BinaryOp::GreaterEqual => (binary(isa, BinaryOp::LessEqual, dtype)?, [y, x, x]),
             _ if is_power(2) => (binary(isa, BinaryOp::Mul, dtype)?, [x; 3]),
             _ if is_power(3) && dtype.is_float() => {
-                (pair(isa, BinaryOp::Mul, BinaryOp::Mul, false, dtype)?, [x; 3])
+                (pair(isa, BinaryOp::Mul, BinaryOp::Mul, Side::Left, dtype)?, [x; 3])
             }
             _ => (binary(isa, operator, dtype)?, [x, y, y]),
         })

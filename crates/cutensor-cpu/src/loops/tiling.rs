@@ -69,12 +69,32 @@ pub struct Group {
     pub count: usize,
 }
 
+/// How spans lie among a tensor's contiguous runs, where those are shorter than a span should be.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum ShortRuns {
+    /// Each is a span, and can be read where it lies.
+    Apart,
+    /// A span holds several.
+    Joined,
+}
+
+impl ShortRuns {
+    fn apart_if(are_long_enough: bool) -> Self {
+        if are_long_enough { Self::Apart } else { Self::Joined }
+    }
+}
+
 impl Group {
+    /// Cuts into spans of one `run` each.
+    fn of_runs(nest: &Nest, axes: Vec<usize>, run: usize) -> Self {
+        Self::new(nest, axes, run, run, ShortRuns::Apart)
+    }
+
     /// Cuts into spans of about `wanted` points that keep within, or hold whole, each `run`.
-    fn new(nest: &Nest, axes: Vec<usize>, run: usize, wanted: usize, keeps_within: bool) -> Self {
+    fn new(nest: &Nest, axes: Vec<usize>, run: usize, wanted: usize, short: ShortRuns) -> Self {
         let size = volume(nest, &axes);
         let wanted = wanted.max(1);
-        let (period, step) = if keeps_within || run >= wanted {
+        let (period, step) = if short == ShortRuns::Apart || run >= wanted {
             let even = run.div_ceil((run / wanted + usize::from(run % wanted > wanted / 4)).max(1));
             (run, if even > LANES { even.next_multiple_of(LANES).min(run) } else { even })
         } else {
@@ -275,9 +295,9 @@ impl Tiling {
             }
             None => (budget.points, budget.points, volume(nest, &across[..across.len().min(1)])),
         };
-        let along = Group::new(nest, along, length, width, true);
+        let along = Group::new(nest, along, length, width, ShortRuns::Apart);
         let lines = (points / along.step).max(run.min(points / width.max(1)));
-        let across = Group::new(nest, across, run, lines, 2 * run >= lines);
+        let across = Group::new(nest, across, run, lines, ShortRuns::apart_if(2 * run >= lines));
         Self {
             along,
             across,
@@ -314,8 +334,8 @@ impl Tiling {
                 lines = lines.min(MOST_SUMMED_LINES * per_step);
             }
             return Self {
-                along: Group::new(nest, inner, inner_run, inner_run, true),
-                across: Group::new(nest, outer, outer_run, lines, true),
+                along: Group::of_runs(nest, inner, inner_run),
+                across: Group::new(nest, outer, outer_run, lines, ShortRuns::Apart),
                 orientation: Orientation::of_rows(is_kept_inner),
                 is_transposed: false,
                 bundle: 1,
@@ -361,19 +381,31 @@ impl Tiling {
             false => 1,
         };
         let along = if holds_rows && !has_rows_along {
-            Group::new(nest, along, length, length, true)
+            Group::of_runs(nest, along, length)
         } else {
             // A long run is read where it lies, which joining it to others would prevent.
             let keeps_within = along_run >= LANES && along_run.saturating_mul(height) >= points / 4
                 || along_run.saturating_mul(lead.dtype().size()) >= LEAST_UNJOINED_BYTES;
-            Group::new(nest, along, along_run, points / least_lines, keeps_within)
+            Group::new(
+                nest,
+                along,
+                along_run,
+                points / least_lines,
+                ShortRuns::apart_if(keeps_within),
+            )
         };
 
         let lines = (points / along.step).max(least_lines).min(most_lines);
         let across = if holds_rows && has_rows_along {
-            Group::new(nest, across, height, height, true)
+            Group::of_runs(nest, across, height)
         } else {
-            Group::new(nest, across, across_run, lines, is_sheet || 4 * across_run >= lines)
+            Group::new(
+                nest,
+                across,
+                across_run,
+                lines,
+                ShortRuns::apart_if(is_sheet || 4 * across_run >= lines),
+            )
         };
         Self {
             along,

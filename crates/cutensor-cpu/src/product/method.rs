@@ -62,9 +62,9 @@ pub(super) enum Method {
     Integer(Coded, Quantised, &'static IntegerKernels),
 }
 
-/// What a plan may assume, and what it must keep to.
+/// The kernels and the ways of reading that a plan may use.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Terms {
+pub(super) struct Capabilities {
     pub isa: Isa,
     pub integer_kernels: Option<&'static IntegerKernels>,
     /// Whether every gathered row exists, so that it can be read where it lies.
@@ -73,12 +73,12 @@ pub(super) struct Terms {
 
 impl Method {
     /// The method for `product`, whose factors it may exchange; none if loops would do as well.
-    pub fn choose(product: &mut Product<'_>, terms: Terms) -> Option<Self> {
+    pub fn choose(product: &mut Product<'_>, capabilities: Capabilities) -> Option<Self> {
         let nest = product.nest;
         let depth = nest.reduced_size();
         let coded = [0, 1].map(|side| {
             let coded = Coded::of(product, side)?;
-            let is_trusted = terms.trusts_rows || !coded.places().any(Place::is_gathered);
+            let is_trusted = capabilities.trusts_rows || !coded.places().any(Place::is_gathered);
             (is_trusted && nest.extents()[coded.row_axis] * depth >= LEAST_BLOCK_LEN)
                 .then_some(coded)
         });
@@ -93,14 +93,15 @@ impl Method {
             .filter(|_| depth <= LONGEST_ROW)
             .filter_map(|side| Some((side, coded[side].clone()?)));
         let integer = candidates.clone().find_map(|(side, coded)| {
-            let kernels =
-                terms.integer_kernels.filter(|it| nest.extents()[coded.row_axis] >= it.lanes)?;
+            let kernels = capabilities
+                .integer_kernels
+                .filter(|it| nest.extents()[coded.row_axis] >= it.lanes)?;
             let right = Quantised::of(product, 1 - side, &coded)?;
             Some((side, Self::Integer(coded, right, kernels)))
         });
         let dots = || {
             let (side, coded) = candidates.find(|&(side, _)| sides[1 - side] <= FEW_COLUMNS)?;
-            let kernels = FloatKernels::get(terms.isa, coded.code);
+            let kernels = FloatKernels::get(capabilities.isa, coded.code);
             Some((side, Self::Dots(coded, kernels)))
         };
         if let Some((side, method)) = integer.or_else(dots) {
@@ -112,7 +113,7 @@ impl Method {
             let place = product.stored_factor(side).and_then(|read| Place::of(nest, read));
             let is_long = |place: &Place| {
                 let len = nest.size(product.factors[side].axes & !place.index_axes(nest));
-                terms.trusts_rows
+                capabilities.trusts_rows
                     && len * nest.inputs()[place.input].dtype().size() >= LEAST_GATHERED_BYTES
             };
             match (
@@ -121,7 +122,7 @@ impl Method {
             ) {
                 (Some(place), _) => Supply::InPlace(place),
                 (None, Some(coded)) => {
-                    Supply::Decoded(coded.clone(), FloatKernels::get(terms.isa, coded.code))
+                    Supply::Decoded(coded.clone(), FloatKernels::get(capabilities.isa, coded.code))
                 }
                 (None, None) => Supply::Computed,
             }

@@ -18,7 +18,7 @@ use cutensor_core::launch::Launch;
 use cutensor_core::nest::{AxisRole, AxisSet, Nest, Product};
 
 use self::kernels::IntegerKernels;
-use self::method::{Method, Terms};
+use self::method::{Capabilities, Method};
 use self::place::{Block, MOST_ARGUMENTS, Place};
 use self::stages::{Layout, Scratch, Stages};
 use crate::loops::LoopPlan;
@@ -73,27 +73,27 @@ impl ProductPlan {
         cap: Option<usize>,
         isa: Isa,
     ) -> Option<Self> {
-        let terms = Terms {
+        let capabilities = Capabilities {
             isa,
             integer_kernels: IntegerKernels::available(isa).next(),
             trusts_rows: true,
         };
-        Self::on_terms(nest, threads, count, cap.unwrap_or(usize::MAX), terms)
+        Self::with_capabilities(nest, threads, count, cap.unwrap_or(usize::MAX), capabilities)
     }
 
-    fn on_terms(
+    fn with_capabilities(
         nest: &Nest,
         threads: &dyn Fn() -> usize,
         count: ThreadCount,
         cap: usize,
-        terms: Terms,
+        capabilities: Capabilities,
     ) -> Option<Self> {
         let scalars = nest.program().scalars().len() + nest.counters().len();
         if nest.inputs().len().max(nest.outputs().len()).max(scalars) >= MOST_ARGUMENTS {
             return None;
         }
         let mut product = Product::of(nest)?;
-        let method = Method::choose(&mut product, terms)?;
+        let method = Method::choose(&mut product, capabilities)?;
         let [rows, columns] = product.sides().map(|side| side as f64);
         let points = nest.kept_size() as f64 * nest.reduced_size() as f64;
         let useful = count
@@ -104,22 +104,22 @@ impl ProductPlan {
         let mut plan = counts
             .flat_map(|workers| SHRINKS.map(|shrink| (workers, shrink)))
             .find_map(|(workers, shrink)| {
-                Self::within(&product, &method, workers, shrink, (cap, terms.isa))
+                Self::within(&product, &method, workers, shrink, (cap, capabilities.isa))
             })?;
 
         let gathers: Vec<_> =
             method.places().into_iter().filter(|place| place.is_gathered()).collect();
         if !gathers.is_empty() {
-            let fallback = match Self::on_terms(
+            let fallback = match Self::with_capabilities(
                 nest,
                 threads,
                 count,
                 cap,
-                Terms { trusts_rows: false, ..terms },
+                Capabilities { trusts_rows: false, ..capabilities },
             ) {
                 Some(copies) => Fallback::Copies(Box::new(copies)),
                 None => Fallback::Loops(Box::new(
-                    LoopPlan::new(nest, threads, Some(cap), terms.isa).ok()?,
+                    LoopPlan::new(nest, threads, Some(cap), capabilities.isa).ok()?,
                 )),
             };
             plan.fallback = Some((gathers, fallback));

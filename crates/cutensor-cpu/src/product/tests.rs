@@ -8,7 +8,7 @@ use fastrand::Rng;
 use half::{bf16, f16};
 
 use super::kernels::IntegerKernels;
-use super::{ProductPlan, Terms};
+use super::{Capabilities, ProductPlan};
 use crate::variation::ThreadCount;
 use crate::{HostBuffer, Isa, Threads};
 
@@ -169,8 +169,9 @@ fn expected(
 
 fn run(plan: &ProductPlan, factors: &[Operand], count: usize, touches_end: bool) -> Vec<f32> {
     #[cfg(all(target_os = "linux", not(miri)))]
-    let memory =
-        Vec::from_iter(factors.iter().map(|it| crate::fence::Fenced::new(&it.bytes, touches_end)));
+    let memory = Vec::from_iter(
+        factors.iter().map(|it| crate::testing::fence::Fenced::new(&it.bytes, touches_end)),
+    );
     #[cfg(all(target_os = "linux", not(miri)))]
     let inputs = Vec::from_iter(memory.iter().map(|it| Source::Address(it.address)));
     #[cfg(not(all(target_os = "linux", not(miri))))]
@@ -210,15 +211,19 @@ fn codes_are_decoded_alike_on_every_instruction_set() {
             (spec(&factors, extents).build().unwrap(), expected(&factors, extents));
         for isa in Isa::available() {
             for integer_kernels in IntegerKernels::available(isa).map(Some).chain([None]) {
-                let (terms, workers, cap) = (
-                    Terms { isa, integer_kernels, trusts_rows: true },
+                let (capabilities, workers, cap) = (
+                    Capabilities { isa, integer_kernels, trusts_rows: true },
                     rng.usize(1..4),
                     [usize::MAX, 100_000][rng.usize(..2)],
                 );
                 // Many rows of plain halves or bytes are a contraction's.
-                let Some(plan) =
-                    ProductPlan::on_terms(&nest, &|| workers, ThreadCount::Eager, cap, terms)
-                else {
+                let Some(plan) = ProductPlan::with_capabilities(
+                    &nest,
+                    &|| workers,
+                    ThreadCount::Eager,
+                    cap,
+                    capabilities,
+                ) else {
                     continue;
                 };
                 assert!(plan.workspace_bytes() <= cap);

@@ -7,6 +7,7 @@
 mod finish;
 mod scratch;
 mod strategy;
+mod thresholds;
 mod window;
 mod worker;
 
@@ -165,6 +166,7 @@ impl Blocked {
         };
         let factors = match uses_dots {
             true => "dot products".to_owned(),
+            false if left == right => format!("both factors {left}"),
             false => format!("one factor {left} and the other {right}"),
         };
         let sums = match (splits_depth, is_staged) {

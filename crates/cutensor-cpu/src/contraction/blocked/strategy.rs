@@ -2,33 +2,12 @@
 
 use crate::contraction::axes::{Group, LEFT, OUTPUT, RIGHT};
 use crate::contraction::budget::{Budget, Tiling, Traffic};
-use crate::contraction::choices::Packing;
+use crate::contraction::choices::{Choices, Packing};
 use crate::contraction::problem::Problem;
 use crate::simd::CACHE_LINE;
 
+use super::thresholds::*;
 use super::window::Window;
-
-/// With no more rows or columns than this, moving the other factor takes much of the time.
-const SKINNY: usize = 96;
-
-/// With a sum this many times longer than the columns are many, the left factor's layout counts for more
-/// than the output's.
-const DEEP_PER_COLUMN: usize = 16;
-
-/// Sums of more blocks than this are added in two tiers, or their rounding errors would pile up.
-const MOST_PARTS_IN_TURN: usize = 64;
-
-/// Factors are not swapped if that is estimated to take more than this many times as long.
-const MOST_SWAP_COST: f64 = 1.5;
-
-/// A right block of one part in this many of L2's budget fits L1 beside a panel of the left factor.
-const L1_RIGHT_SHARE: usize = 12;
-
-/// Fewer matrices than this, interleaved in the output, cannot be transposed in vectors.
-const LEAST_INTERLEAVED: usize = 4;
-
-/// The blocks of interleaved matrices keep room for this many tiles of columns.
-const INTERLEAVED_TILES: usize = 4;
 
 /// How kernels get a block of the left factor.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -76,14 +55,15 @@ pub(super) struct Strategy {
     pub has_columns_inner: bool,
 }
 
-/// Makes the factor that suits vectors best the left one, or with `swaps` the other if it comes close.
-pub(in super::super) fn orient(problem: &mut Problem, swaps: bool) {
+/// Makes the factor that suits vectors best the left one. `choices` may ask for the other, if it comes
+/// close.
+pub(in super::super) fn orient(problem: &mut Problem, choices: Choices) {
     let as_it_is = cost(problem);
     problem.transpose();
     let transposed = cost(problem);
     let is_close = as_it_is.max(transposed) <= MOST_SWAP_COST * as_it_is.min(transposed);
     // Dot products choose for themselves.
-    problem.is_swapped = swaps && is_close && dot_axis(problem).is_none();
+    problem.is_swapped = choices.swaps_factors && is_close && dot_axis(problem).is_none();
     if (transposed >= as_it_is) != problem.is_swapped {
         problem.transpose();
     }
@@ -99,9 +79,8 @@ fn cost(problem: &Problem) -> f64 {
     let arithmetic = vectors * columns * depth * problem.kernels.width as f64 / 2.0;
     let reads_right_in_place = problem.depth.contiguous_axis(RIGHT, problem.sizes[RIGHT]).is_some();
     let interleaving = if reads_right_in_place { 0.0 } else { columns / 2.0 };
-    let reading = (pieces(LEFT).min(4.0 * vectors) + interleaving) * depth;
-    // A store that uses little of its cache line costs far more than one instruction.
-    arithmetic + reading + 4.0 * pieces(OUTPUT) * columns
+    let reading = (pieces(LEFT).min(MOST_LOADS_PER_VECTOR * vectors) + interleaving) * depth;
+    arithmetic + reading + STORE_CYCLES * pieces(OUTPUT) * columns
 }
 
 /// How many of the leading elements of `group` are contiguous in `tensor`.
@@ -122,8 +101,8 @@ fn dot_axis(problem: &Problem) -> Option<usize> {
     let (lanes, sizes) = (problem.kernels.lanes, problem.sizes);
     // A few vectors are cheap to pack, if they meet many others.
     let factors: &[usize] = match (rows, columns) {
-        (64.., 2..=4) | (4.., 1) => &[LEFT],
-        (2..=4, 64..) | (1, 4..) => &[RIGHT],
+        (LEAST_DOT_REUSE.., 2..=THIN) | (THIN.., 1) => &[LEFT],
+        (2..=THIN, LEAST_DOT_REUSE..) | (1, THIN..) => &[RIGHT],
         _ => &[LEFT, RIGHT],
     };
     let position = problem.depth.axes.iter().position(|axis| {
@@ -132,12 +111,13 @@ fn dot_axis(problem: &Problem) -> Option<usize> {
     let vectors = problem.depth.axes[position].extent / lanes;
     let packs = (problem.depth.axes[position].strides.iter().zip(sizes).take(2))
         .any(|(&stride, size)| stride != size as isize);
-    let least = if packs && rows.min(columns) > 1 { 16 } else { 2 };
+    let least =
+        if packs && rows.min(columns) > 1 { LEAST_PACKED_DOT_VECTORS } else { LEAST_DOT_VECTORS };
     // Packing a matrix that is used once costs more than vectors that are partly empty.
     let nearly_fills = problem.depth.axes[position].extent >= lanes - lanes / 4;
     let is_thin = rows.min(columns) == 1 && nearly_fills
-        || rows.min(columns) <= 4 && vectors >= least
-        || rows.max(columns) <= 16 && vectors >= 8;
+        || rows.min(columns) <= THIN && vectors >= least
+        || rows.max(columns) <= SMALL_OUTPUT && vectors >= LEAST_SMALL_DOT_VECTORS;
     is_thin.then_some(position)
 }
 
@@ -149,7 +129,9 @@ impl Strategy {
         }
         let access = order(problem, budget.choices.packing);
         let workers = budget.workers(threads, problem.cycles());
-        let (is_staged, splits_depth) = tile(problem, budget, access, workers);
+        let summation = tile(problem, budget, access, workers);
+        let is_staged = summation != Summation::Direct;
+        let splits_depth = summation == Summation::SplitK;
 
         let [rows, columns, depth] = problem.dimensions();
         let size = problem.kernels.size;
@@ -181,7 +163,8 @@ impl Strategy {
             }
             _ => depth_axis_to_transpose(problem).map_or(Left::Copied, Left::TransposedFromDepth),
         };
-        let right = choose_right(problem, budget, uses_dots);
+        let right =
+            if uses_dots { right_for_dots(problem) } else { right_for_tiles(problem, budget) };
 
         let (row_blocks, depth_blocks) = (problem.rows.blocks(), problem.depth.blocks());
         let units = problem.batch.blocks() * problem.columns.blocks() * row_blocks;
@@ -200,7 +183,11 @@ impl Strategy {
             sweep: match depth_blocks > 1 && !splits_depth {
                 _ if problem.batch.block_len() > 1 => 1,
                 // Reading the right factor again costs less than fetching the sums again.
-                true if problem.rows.block_len() >= 8 * columns && !packs_for_dots => 1,
+                true if problem.rows.block_len() >= TALL_PER_COLUMN * columns
+                    && !packs_for_dots =>
+                {
+                    1
+                }
                 true if is_staged => (budget.far_bytes / sums_bytes).clamp(1, row_blocks),
                 _ => row_blocks,
             },
@@ -236,18 +223,21 @@ fn order(problem: &mut Problem, packing: Packing) -> LeftAccess {
     // The left factor can be transposed along any axis, but the right one only copied.
     let right_has_runs = problem.depth.contiguous_axis(RIGHT, sizes[RIGHT]).is_some();
     problem.depth.sort_by(if right_has_runs || columns > rows { RIGHT } else { LEFT });
-    if depth >= rows / 8 && problem.columns.contiguous_axis(RIGHT, sizes[RIGHT]).is_some() {
+    if depth >= rows / ROWS_PER_DEPTH
+        && problem.columns.contiguous_axis(RIGHT, sizes[RIGHT]).is_some()
+    {
         problem.columns.sort_by(RIGHT);
     }
     let is_hardly_reused = match packing {
-        Packing::Usual => columns <= 2 * kernels.columns(),
+        Packing::Usual => columns <= MOST_IN_PLACE_TILES * kernels.columns(),
         Packing::Both => false,
         Packing::NotLeft => columns <= SKINNY,
     };
     let has_long_runs = problem.rows.axes.first().is_some_and(|axis| {
-        axis.strides[LEFT] == sizes[LEFT] as isize && axis.extent >= rows.min(2 * kernels.rows())
+        axis.strides[LEFT] == sizes[LEFT] as isize
+            && axis.extent >= rows.min(LEAST_IN_PLACE_RUN_TILES * kernels.rows())
     });
-    let is_deep = problem.depth.axes[0].extent >= depth.min(16);
+    let is_deep = problem.depth.axes[0].extent >= depth.min(STREAMED_DEPTH);
     if is_hardly_reused && has_long_runs && is_deep {
         LeftAccess::InPlace
     } else {
@@ -255,13 +245,19 @@ fn order(problem: &mut Problem, packing: Packing) -> LeftAccess {
     }
 }
 
-/// Sets the tiles. Returns whether sums are staged, and whether workers share out the depth.
-fn tile(
-    problem: &mut Problem,
-    budget: &Budget,
-    access: LeftAccess,
-    workers: usize,
-) -> (bool, bool) {
+/// Where partial sums go.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum Summation {
+    /// Straight to the output.
+    Direct,
+    /// To scratch memory, until they are complete.
+    Staged,
+    /// To scratch memory of each worker, as they share out the depth.
+    SplitK,
+}
+
+/// Sets the tiles.
+fn tile(problem: &mut Problem, budget: &Budget, access: LeftAccess, workers: usize) -> Summation {
     let [rows, columns, depth] = problem.dimensions();
     let (kernels, sizes) = (problem.kernels, problem.sizes);
     let (near, far) = (budget.near_bytes / kernels.size, budget.far_bytes / kernels.size);
@@ -270,15 +266,18 @@ fn tile(
     // With few columns the time goes into reading the left factor. Its blocks are then small enough
     // to share the cache with the next, and shallow if that makes their runs longer.
     let is_skinny = columns <= SKINNY;
-    let left_len = if is_skinny { near / 3 } else { near };
-    let is_shallow = columns <= SKINNY / 2
-        && rows > 4 * kernels.rows()
+    let left_len = if is_skinny { near / STREAMED_BLOCKS } else { near };
+    let is_tall = rows > TALL_TILES * kernels.rows();
+    let is_shallow = columns <= VERY_SKINNY
+        && is_tall
         && problem.depth.contiguous_axis(LEFT, sizes[LEFT]).is_none();
     let most_depth = match access {
-        LeftAccess::Dots => 8 * budget.depth,
-        LeftAccess::InPlace if rows > 4 * kernels.rows() => budget.depth.min(16),
-        _ if is_shallow && depth > budget.depth / 3 => budget.depth.div_ceil(12),
-        _ => (left_len / rows.max(columns)).clamp(budget.depth, 4 * budget.depth),
+        LeftAccess::Dots => DOT_DEPTH_SCALE * budget.depth,
+        LeftAccess::InPlace if is_tall => budget.depth.min(STREAMED_DEPTH),
+        _ if is_shallow && depth > budget.depth / UNCUT_DEPTH_SHARE => {
+            budget.depth.div_ceil(SHALLOW_DEPTH_SHARE)
+        }
+        _ => (left_len / rows.max(columns)).clamp(budget.depth, MOST_DEPTH_SCALE * budget.depth),
     };
     let depth_tiling = Tiling {
         most: budget.choices.depth.of(most_depth.min(depth)),
@@ -305,8 +304,8 @@ fn tile(
     };
     let mut row_tiling = Tiling {
         most: budget.choices.rows.of((left_len / block_depth).min(budget.len).min(most_rows)),
-        least: if access == LeftAccess::Dots { 4 } else { kernels.lanes },
-        multiple: if access == LeftAccess::Dots { 4 } else { kernels.rows() },
+        least: if access == LeftAccess::Dots { DOT_ROWS } else { kernels.lanes },
+        multiple: if access == LeftAccess::Dots { DOT_ROWS } else { kernels.rows() },
         lanes: kernels.lanes,
         is_flat: access == LeftAccess::InPlace,
         traffic: [traffic(LEFT, depth), traffic(OUTPUT, columns)],
@@ -314,14 +313,14 @@ fn tile(
     row_tiling.apply(&mut problem.rows);
     // The right factor's block is large only to save packing the left one again.
     let repacks_left = depth_blocks > 1 || problem.rows.blocks() > 1;
-    let right_len = match (repacks_left, rows > SKINNY && block_depth > 64) {
+    let right_len = match (repacks_left, rows > SKINNY && block_depth > LEAST_FAR_DEPTH) {
         (true, true) => far,
         (true, false) => near,
-        (false, _) => near / 3,
+        (false, _) => near / STREAMED_BLOCKS,
     };
     let sums_len = match is_staged {
         true if matrices > 1 => near / matrices,
-        true if depth_blocks > 1 => far / 4,
+        true if depth_blocks > 1 => far / STAGED_FAR_SHARE,
         true => near,
         false => usize::MAX,
     };
@@ -343,15 +342,18 @@ fn tile(
     let units = |problem: &Problem| {
         problem.batch.blocks() * problem.rows.blocks() * problem.columns.blocks()
     };
-    let is_dot_like = units(problem) <= 4 && depth / 4 >= rows.max(columns);
+    let is_dot_like =
+        units(problem) <= MOST_SPLIT_K_BLOCKS && depth / SPLIT_K_DEPTH_RATIO >= rows.max(columns);
     if workers > 1 && is_dot_like && depth_blocks >= 2 * workers {
-        return (true, true);
+        return Summation::SplitK;
     }
     if matrices > 1 {
         problem.batch.axes[0].tile = matrices;
     }
     // Halve blocks until they share out evenly, or are too many for it to matter.
-    while units(problem) < 8 * workers && !units(problem).is_multiple_of(workers) {
+    while units(problem) < BALANCED_BLOCKS_PER_WORKER * workers
+        && !units(problem).is_multiple_of(workers)
+    {
         let lens = [problem.rows.block_len(), problem.columns.block_len()];
         let can_halve = [lens[0] >= 2 * row_tiling.multiple, lens[1] >= 4 * column_tiling.multiple];
         let (tiling, group, len) = match can_halve {
@@ -366,7 +368,7 @@ fn tile(
             break;
         }
     }
-    (is_staged, false)
+    if is_staged { Summation::Staged } else { Summation::Direct }
 }
 
 /// How many matrices of the batch are staged together, because they share the output's cache lines.
@@ -405,13 +407,19 @@ fn row_axis_to_transpose(problem: &Problem) -> Option<usize> {
     // The other axes are padded to whole vectors, which must waste little.
     let others = problem.rows.block_len() / tile;
     let spare = others.next_multiple_of(lanes) - others;
-    let is_frugal = spare <= others / 8 || problem.columns.len() <= 48 && spare <= others / 2;
-    (position > 0 && needs_transposing(problem) && 4 * tile > lanes && is_frugal)
+    let is_frugal = spare <= others / PADDING_SHARE
+        || problem.columns.len() <= VERY_SKINNY && spare <= others / 2;
+    (position > 0
+        && needs_transposing(problem)
+        && TRANSPOSED_LANES_SHARE * tile > lanes
+        && is_frugal)
         .then_some(position)
 }
 
 fn depth_axis_to_transpose(problem: &Problem) -> Option<usize> {
-    let is_long = |position: usize| 4 * problem.depth.axes[position].tile > problem.kernels.lanes;
+    let is_long = |position: usize| {
+        TRANSPOSED_LANES_SHARE * problem.depth.axes[position].tile > problem.kernels.lanes
+    };
     (0..problem.depth.axes.len()).find(|&position| {
         needs_transposing(problem)
             && is_unit(problem, &problem.depth, position, LEFT)
@@ -419,13 +427,15 @@ fn depth_axis_to_transpose(problem: &Problem) -> Option<usize> {
     })
 }
 
-fn choose_right(problem: &Problem, budget: &Budget, uses_dots: bool) -> Right {
+fn right_for_dots(problem: &Problem) -> Right {
+    let step = problem.depth.single_stride(RIGHT);
+    step.filter(|&step| step == problem.kernels.size as isize)
+        .map_or(Right::Columns, Right::InPlace)
+}
+
+fn right_for_tiles(problem: &Problem, budget: &Budget) -> Right {
     let size = problem.kernels.size;
     let (block_depth, block_columns) = (problem.depth.block_len(), problem.columns.block_len());
-    if uses_dots {
-        let step = problem.depth.single_stride(RIGHT).filter(|&step| step == size as isize);
-        return step.map_or(Right::Columns, Right::InPlace);
-    }
     let is_used_once = problem.rows.len() <= problem.kernels.rows();
     // Packing pays if the block is read again after it has left the cache, or wastes its lines.
     let is_fine_in_place = |step: &isize| match step.unsigned_abs() {
@@ -434,8 +444,10 @@ fn choose_right(problem: &Problem, budget: &Budget, uses_dots: bool) -> Right {
                 || block_depth * block_columns * size <= 2 * budget.near_bytes
         }
         step => {
-            step.saturating_mul(block_depth) <= budget.near_bytes / 8
-                || is_used_once && (block_depth <= 32 || block_columns <= problem.kernels.columns())
+            step.saturating_mul(block_depth) <= budget.near_bytes / STRIDED_RIGHT_SHARE
+                || is_used_once
+                    && (block_depth <= MOST_STRIDED_DEPTH
+                        || block_columns <= problem.kernels.columns())
         }
     };
     if budget.choices.packing != Packing::Both
@@ -443,6 +455,7 @@ fn choose_right(problem: &Problem, budget: &Budget, uses_dots: bool) -> Right {
     {
         return Right::InPlace(step);
     }
-    let has_runs = is_unit(problem, &problem.depth, 0, RIGHT) && problem.depth.axes[0].tile >= 8;
+    let has_runs = is_unit(problem, &problem.depth, 0, RIGHT)
+        && problem.depth.axes[0].tile >= LEAST_COPIED_RUN;
     if has_runs { Right::Columns } else { Right::Interleaved }
 }

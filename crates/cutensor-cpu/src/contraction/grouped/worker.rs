@@ -6,12 +6,12 @@ use std::ops::Range;
 use cutensor_core::Scalar;
 use cutensor_core::launch::{Launch, Source};
 
-use super::super::kernels::{Raw, Strided, Term, Tiles, Update};
+use super::super::kernels::{GemmOperands, Raw, Strided, Tiles, Update};
 use super::matrices::{Loop, Matrices, Matrix, Product};
 use crate::threads::share;
 
 /// The most products, and the most depth, that are summed in registers at a time.
-const MOST_TERMS: usize = 16;
+const MOST_QUEUED: usize = 16;
 const MOST_DEPTH: usize = 512;
 
 /// From this depth, a tile sums for long enough to hide a miss of its output in the cache.
@@ -29,8 +29,8 @@ pub(super) struct Worker<'a> {
     /// α and β, and each with no coefficient.
     scalars: [(Scalar, Option<Raw>); 2],
     /// The products that wait for the kernel, with the stride of each one's rows.
-    terms: [Term; MOST_TERMS],
-    row_strides: [isize; MOST_TERMS],
+    gemms: [GemmOperands; MOST_QUEUED],
+    row_strides: [isize; MOST_QUEUED],
     waiting: usize,
     waiting_depth: usize,
     panel: &'a mut Panel,
@@ -73,7 +73,7 @@ impl Worker<'_> {
             plan,
             addresses: [address(0), address(1), address(2), launch.outputs[0]],
             scalars: scalars.map(|it| (it, Some(raw(it)).filter(|&it| it != raw(Scalar::ONE)))),
-            terms: [Term {
+            gemms: [GemmOperands {
                 left: nothing,
                 right: nothing,
                 depth: 0,
@@ -153,7 +153,7 @@ impl Worker<'_> {
                     let within = offsets(summed, round);
                     let [left, right] =
                         [0, 1].map(|it| at(self.addresses[sides[it]], starts[it] + within[it]));
-                    let term = Term {
+                    let gemm = GemmOperands {
                         left,
                         right,
                         depth: product.depth,
@@ -161,8 +161,8 @@ impl Worker<'_> {
                         right_column: product.column,
                     };
                     match plan.factors {
-                        1 => self.add(&mut target, product, term),
-                        _ => self.queue(&mut target, product, term),
+                        1 => self.add(&mut target, product, gemm),
+                        _ => self.queue(&mut target, product, gemm),
                     }
                 }
             }
@@ -180,11 +180,11 @@ impl Worker<'_> {
     }
 
     /// Adds a block that no other multiplies.
-    unsafe fn add(&self, target: &mut Target<'_>, product: &Product, term: Term) {
+    unsafe fn add(&self, target: &mut Target<'_>, product: &Product, gemm: GemmOperands) {
         let (extents, strides) =
             ([target.rows, target.matrix.columns], [product.left_row, product.column]);
         for start in
-            (0..term.depth).map(|at| term.left.wrapping_offset(at as isize * term.steps[0]))
+            (0..gemm.depth).map(|at| gemm.left.wrapping_offset(at as isize * gemm.steps[0]))
         {
             let source = Strided { start, extents, strides };
             // SAFETY: the caller's terms.
@@ -200,33 +200,33 @@ impl Worker<'_> {
         }
     }
 
-    /// Adds `term` to those that wait, in pieces if it is deep.
-    unsafe fn queue(&mut self, target: &mut Target<'_>, product: &Product, mut term: Term) {
+    /// Adds `gemm` to those that wait, in pieces if it is deep.
+    unsafe fn queue(&mut self, target: &mut Target<'_>, product: &Product, mut gemm: GemmOperands) {
         let kernels = self.plan.kernels;
         let most = match target.matrix.is_packed {
             true => MOST_DEPTH.min(size_of::<Panel>() / (kernels.rows() * kernels.size)),
             false => MOST_DEPTH,
         };
-        while term.depth > 0 {
-            let depth = if term.depth <= most {
-                term.depth
+        while gemm.depth > 0 {
+            let depth = if gemm.depth <= most {
+                gemm.depth
             } else {
-                term.depth.div_ceil(term.depth.div_ceil(most))
+                gemm.depth.div_ceil(gemm.depth.div_ceil(most))
             };
-            if self.waiting == MOST_TERMS || self.waiting_depth + depth > most {
+            if self.waiting == MOST_QUEUED || self.waiting_depth + depth > most {
                 // SAFETY: the caller's terms.
                 unsafe { self.flush(target) };
             }
-            self.terms[self.waiting] = Term { depth, ..term };
+            self.gemms[self.waiting] = GemmOperands { depth, ..gemm };
             self.row_strides[self.waiting] = product.left_row;
             (self.waiting, self.waiting_depth) = (self.waiting + 1, self.waiting_depth + depth);
-            term.left = term.left.wrapping_offset(term.steps[0].wrapping_mul(depth as isize));
-            term.right = term.right.wrapping_offset(term.steps[1].wrapping_mul(depth as isize));
-            term.depth -= depth;
+            gemm.left = gemm.left.wrapping_offset(gemm.steps[0].wrapping_mul(depth as isize));
+            gemm.right = gemm.right.wrapping_offset(gemm.steps[1].wrapping_mul(depth as isize));
+            gemm.depth -= depth;
         }
     }
 
-    /// Adds the waiting terms, if there are any, to the output.
+    /// Adds the waiting GEMMs, if there are any, to the output.
     unsafe fn flush(&mut self, target: &mut Target<'_>) {
         if self.waiting > 0 {
             // SAFETY: the caller's terms.
@@ -236,7 +236,7 @@ impl Worker<'_> {
         }
     }
 
-    /// Updates the output by the sum of the waiting terms, tile by tile.
+    /// Updates the output by the sum of the waiting GEMMs, tile by tile.
     unsafe fn multiply(&mut self, target: &Target<'_>) {
         let (kernels, &Matrix { columns, output_column, is_packed, .. }) =
             (self.plan.kernels, target.matrix);
@@ -249,7 +249,7 @@ impl Worker<'_> {
                 (columns / across, across, columns % across)
             }
         };
-        let mut packed = MaybeUninit::<[Term; MOST_TERMS]>::uninit();
+        let mut packed = MaybeUninit::<[GemmOperands; MOST_QUEUED]>::uninit();
         let mut row = 0;
         while row < target.rows {
             let left = target.rows - row;
@@ -265,7 +265,7 @@ impl Worker<'_> {
             };
             let rows = left.min(height * lanes);
             let mut tiles = Tiles {
-                terms: &self.terms[..self.waiting],
+                gemms: &self.gemms[..self.waiting],
                 first_row: row * kernels.size,
                 first_column: 0,
                 counts: [down, wider],
@@ -276,30 +276,30 @@ impl Worker<'_> {
                 fetches_output: self.waiting_depth >= FETCHING_DEPTH,
             };
             // SAFETY: the caller's terms. The waiting depth is no more than fits the panel, and each
-            // packed term is written before it is borrowed.
+            // packed GEMM is written before it is borrowed.
             unsafe {
                 if is_packed {
                     let (mut panel, step) =
                         (self.panel.0.as_mut_ptr().cast::<u8>(), height * kernels.vector_bytes());
-                    let packed = packed.as_mut_ptr().cast::<Term>();
-                    for (at, (term, &stride)) in
-                        tiles.terms.iter().zip(&self.row_strides).enumerate()
+                    let packed = packed.as_mut_ptr().cast::<GemmOperands>();
+                    for (at, (gemm, &stride)) in
+                        tiles.gemms.iter().zip(&self.row_strides).enumerate()
                     {
-                        let start = term.left.wrapping_offset(row as isize * stride);
+                        let start = gemm.left.wrapping_offset(row as isize * stride);
                         let source = Strided {
                             start,
-                            extents: [rows, term.depth],
-                            strides: [stride, term.steps[0]],
+                            extents: [rows, gemm.depth],
+                            strides: [stride, gemm.steps[0]],
                         };
                         (kernels.pack_strided)(&source, panel);
-                        packed.add(at).write(Term {
+                        packed.add(at).write(GemmOperands {
                             left: panel,
-                            steps: [step as isize, term.steps[1]],
-                            ..*term
+                            steps: [step as isize, gemm.steps[1]],
+                            ..*gemm
                         });
-                        panel = panel.add(term.depth * step);
+                        panel = panel.add(gemm.depth * step);
                     }
-                    (tiles.terms, tiles.first_row) =
+                    (tiles.gemms, tiles.first_row) =
                         (std::slice::from_raw_parts(packed, self.waiting), 0);
                 }
                 let of_height = kernels.grouped_tiles[height - 1];

@@ -6,9 +6,9 @@ use super::tile::{Factor, Sums, opaque, scale, signs};
 use super::{MAX_VECTORS, REAL_COLUMNS, Segment, Update};
 use crate::simd::{CACHE_LINE, MAX_LANES, Vector, prefetch, prefetch_all};
 
-/// One product of matrices. Strides are in bytes, and the left factor's rows are contiguous.
+/// The factors of one GEMM. Strides are in bytes, and the left factor's rows are contiguous.
 #[derive(Clone, Copy, Debug)]
-pub(in super::super) struct Term {
+pub(in super::super) struct GemmOperands {
     pub left: *const u8,
     pub right: *const u8,
     /// At least one.
@@ -21,8 +21,8 @@ pub(in super::super) struct Term {
 /// A grid of equal tiles of a sum of products. The output's rows are contiguous.
 #[derive(Clone, Copy, Debug)]
 pub(in super::super) struct Tiles<'a> {
-    pub terms: &'a [Term],
-    /// Bytes from each term's left factor to the first row.
+    pub gemms: &'a [GemmOperands],
+    /// Bytes from each GEMM's left factor to the first row.
     pub first_row: usize,
     pub first_column: usize,
     /// How many tiles there are along the rows and along the columns.
@@ -42,7 +42,7 @@ pub(in super::super) struct Tiles<'a> {
 /// # Safety
 ///
 /// The processor has `V`'s instructions, every element that `tiles` describes is valid, and
-/// every term has some depth.
+/// every GEMM has some depth.
 #[inline(always)]
 pub(super) unsafe fn multiply<
     V: Vector,
@@ -94,21 +94,21 @@ unsafe fn sum<
     first_column: isize,
     sums: &mut Sums<V>,
 ) {
-    for term in tiles.terms {
-        let right = term.right.wrapping_offset(first_column * term.right_column);
+    for gemm in tiles.gemms {
+        let right = gemm.right.wrapping_offset(first_column * gemm.right_column);
         let (mut left, mut along, mut columns) =
-            (term.left.wrapping_add(tiles.first_row + row), 0, [right; REAL_COLUMNS]);
+            (gemm.left.wrapping_add(tiles.first_row + row), 0, [right; REAL_COLUMNS]);
         unrolled!(column < COLUMNS, {
-            columns[column] = right.wrapping_offset(opaque(column as isize * term.right_column));
+            columns[column] = right.wrapping_offset(opaque(column as isize * gemm.right_column));
         });
         // If the right factor is packed along the depth, this walks over the next tile's columns.
-        let mut ahead = right.wrapping_offset(COLUMNS as isize * term.right_column);
+        let mut ahead = right.wrapping_offset(COLUMNS as isize * gemm.right_column);
         // SAFETY: the terms of `multiply`.
         unsafe {
             // With a way round the loop, the compiler keeps a second copy of the sums, and spills.
-            std::hint::assert_unchecked(term.depth > 0);
+            std::hint::assert_unchecked(gemm.depth > 0);
             let mask = V::mask(tiles.mask);
-            for _ in 0..term.depth {
+            for _ in 0..gemm.depth {
                 multiply_add!(sums, left, columns, along, last => match IS_MASKED {
                     true => V::zero().load_masked(last, mask),
                     false => V::load(last),
@@ -116,8 +116,8 @@ unsafe fn sum<
                 prefetch(ahead);
                 ahead = ahead.wrapping_add(COLUMNS * WIDTH * size_of::<V::Real>());
                 (left, along) = (
-                    left.wrapping_offset(term.steps[0]),
-                    opaque(along.wrapping_add(term.steps[1])),
+                    left.wrapping_offset(gemm.steps[0]),
+                    opaque(along.wrapping_add(gemm.steps[1])),
                 );
             }
         }
@@ -143,15 +143,15 @@ unsafe fn write<V: Vector, const WIDTH: usize, const VECTORS: usize, const COLUM
             unrolled!(column < COLUMNS, {
                 unrolled!(vector < VECTORS, {
                     let from = addend.wrapping_offset(offset(vector, column));
-                    let mut term = if vector + 1 < VECTORS {
+                    let mut addend = if vector + 1 < VECTORS {
                         V::load(from)
                     } else {
                         V::zero().load_masked(from, mask)
                     };
                     if let Some(beta) = &tiles.update.beta {
-                        term = Factor::<V, WIDTH>::new(beta).times(term);
+                        addend = Factor::<V, WIDTH>::new(beta).times(addend);
                     }
-                    sums[vector][column] = sums[vector][column].add(term);
+                    sums[vector][column] = sums[vector][column].add(addend);
                 });
             });
         }
@@ -272,11 +272,11 @@ pub(super) unsafe fn add<V: Vector, const WIDTH: usize>(
                 if let Some(distance) = addend {
                     let from =
                         std::ptr::with_exposed_provenance(to.addr().wrapping_add_signed(distance));
-                    let mut term = V::zero().load_masked(from, mask);
+                    let mut addend = V::zero().load_masked(from, mask);
                     if let Some(beta) = &beta {
-                        term = Factor::<V, WIDTH>::new(beta).times(term);
+                        addend = Factor::<V, WIDTH>::new(beta).times(addend);
                     }
-                    value = value.add(term);
+                    value = value.add(addend);
                 }
                 if count == side { value.store(to) } else { value.store_masked(to, mask) }
             }

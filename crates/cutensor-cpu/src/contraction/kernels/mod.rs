@@ -11,7 +11,7 @@ mod shuffle;
 
 pub(super) use combine::Combine;
 pub(super) use dot::Dots;
-pub(super) use grouped::{Strided, Term, Tiles};
+pub(super) use grouped::{GemmOperands, Strided, Tiles};
 pub(super) use pack::{Grain, Pack, Slot};
 pub(super) use shuffle::{Indices, SHUFFLED_BYTES, Shuffle, Shuffled, shuffle_kernel};
 pub(super) use tile::{Lines, Repeat, Tile, Update};

@@ -9,16 +9,10 @@ use cutensor_core::{
     UnaryOp,
 };
 use fastrand::Rng;
-use num_complex::Complex;
 
 use crate::contraction::Contraction;
+use crate::testing::{Array, Memory, Number, with_workspace};
 use crate::{StepPlan, Threads};
-
-type Number = Complex<f64>;
-
-/// What surrounds and separates elements. As a float it is NaN.
-const FILLER: u8 = 0xFF;
-const GUARD_BYTES: usize = 256;
 
 /// What a case can be run with.
 pub trait Plan {
@@ -60,59 +54,20 @@ impl Plan for StepPlan {
     }
 }
 
-/// Bytes that start on a multiple of 256, between guard zones.
-#[derive(Clone, Debug)]
-pub struct Memory(Vec<Chunk>);
-
-#[derive(Clone, Copy, Debug)]
-#[repr(C, align(256))]
-struct Chunk([u8; GUARD_BYTES]);
-
-impl Memory {
-    fn new(bytes: usize) -> Self {
-        Self(vec![Chunk([FILLER; GUARD_BYTES]); bytes.div_ceil(GUARD_BYTES) + 2])
-    }
-
-    fn address(&mut self) -> usize {
-        self.0.as_mut_ptr().expose_provenance() + GUARD_BYTES
-    }
-
-    fn write(&mut self, at: usize, bytes: &[u8]) {
-        for (at, &byte) in (GUARD_BYTES + at..).zip(bytes) {
-            self.0[at / GUARD_BYTES].0[at % GUARD_BYTES] = byte;
-        }
-    }
-
-    pub fn bytes(&self) -> Vec<u8> {
-        self.0.iter().flat_map(|chunk| chunk.0).collect()
-    }
-}
-
-/// A tensor, with its values both as numbers and in memory.
+/// A tensor, its modes and its values.
 #[derive(Clone, Debug)]
 pub struct Operand {
     pub tensor: TensorDescriptor,
     pub modes: Vec<Mode>,
     pub unary: UnaryOp,
-    /// Elements from the start of the memory to index zero.
-    origin: usize,
-    values: Vec<Number>,
-    memory: Memory,
+    array: Array,
 }
 
 impl Operand {
     /// Random values in `tensor`, whose lowest element is `shift` elements past an aligned address.
     pub fn new(rng: &mut Rng, tensor: TensorDescriptor, modes: &[Mode], shift: usize) -> Self {
-        let (span, dtype) = (tensor.span(), tensor.dtype());
-        let len = shift + span.len();
-        let mut operand = Self {
-            modes: modes.to_vec(),
-            unary: UnaryOp::Identity,
-            origin: shift + span.start.unsigned_abs(),
-            values: vec![Number::ZERO; len],
-            memory: Memory::new(len * dtype.size()),
-            tensor,
-        };
+        let (dtype, array) = (tensor.dtype(), Array::new(&tensor, shift));
+        let mut operand = Self { modes: modes.to_vec(), unary: UnaryOp::Identity, array, tensor };
         let axes: Vec<_> =
             operand.tensor.axes().map(|(extent, stride)| (extent, [stride])).collect();
         for [offset] in offsets(&axes) {
@@ -127,22 +82,11 @@ impl Operand {
     }
 
     pub fn set(&mut self, offset: isize, value: Number) {
-        let (at, dtype) = (self.origin.wrapping_add_signed(offset), self.tensor.dtype());
-        self.values[at] = value;
-        let mut bits = Scalar::from(value).to_bits(dtype);
-        if dtype == DType::Bool && value.re == 3.0 {
-            bits = 0x80;
-        }
-        self.memory.write(at * dtype.size(), &bits.to_le_bytes()[..dtype.size()]);
+        self.array.set(offset, value);
     }
 
     fn get(&self, offset: isize) -> Number {
-        let value = self.values[self.origin.wrapping_add_signed(offset)];
-        let value = if self.tensor.dtype() == DType::Bool {
-            f64::from(value.re != 0.0).into()
-        } else {
-            value
-        };
+        let value = self.array.get(offset);
         match self.unary {
             UnaryOp::Identity => value,
             UnaryOp::Conjugate => value.conj(),
@@ -157,10 +101,6 @@ impl Operand {
     fn stride(&self, mode: Mode) -> isize {
         let axes = self.modes.iter().zip(self.tensor.strides());
         axes.filter(|&(&own, _)| own == mode).map(|(_, stride)| stride).sum()
-    }
-
-    fn address(&mut self) -> usize {
-        self.memory.address() + self.origin * self.tensor.dtype().size()
     }
 
     fn descriptor(&self) -> OperandDescriptor {
@@ -256,43 +196,33 @@ impl Case {
             let is_bool = result.tensor.dtype() == DType::Bool;
             result.set(in_d, if is_bool { f64::from(value.re != 0.0).into() } else { value });
         }
-        result.memory
+        result.array.memory
     }
 
     /// The output's memory as `plan` leaves it. The workspace must not be overrun.
     pub fn run(&self, plan: &dyn Plan, threads: &Threads) -> Memory {
         let mut case = self.clone();
-        let output = case.output.address();
-        let mut inputs: Vec<_> =
-            case.factors.iter_mut().map(|it| Source::Address(it.address())).collect();
+        let output = case.output.array.address();
+        let factors = self.factors.each_ref().map(|it| it.array.fenced());
+        let mut inputs: Vec<_> = factors.iter().map(|it| Source::Address(it.1)).collect();
         inputs.extend(match &mut case.addend {
             Addend::None => None,
             Addend::InPlace => Some(Source::Address(output)),
-            Addend::Tensor(operand) => Some(Source::Address(operand.address())),
-            Addend::Value(operand) => Some(Source::Value(operand.values[operand.origin].into())),
+            Addend::Tensor(operand) => Some(Source::Address(operand.array.address())),
+            Addend::Value(operand) => Some(Source::Value(operand.array.get(0).into())),
             Addend::Unread(_) => Some(Source::Address(0)),
         });
-        #[cfg(target_os = "linux")]
-        let _fences = [0, 1].map(|input| {
-            let Operand { tensor, memory, .. } = &self.factors[input];
-            let (span, size, bytes) = (tensor.span(), tensor.dtype().size(), memory.bytes());
-            let lowest = self.factors[input].origin.wrapping_add_signed(span.start);
-            let bytes = &bytes[GUARD_BYTES + lowest * size..][..span.len() * size];
-            let fenced = crate::fence::Fenced::new(bytes, lowest % 3 < 2);
-            inputs[input] = Source::Address(fenced.address + span.start.unsigned_abs() * size);
-            fenced
-        });
         let scalars = &self.scalars.map(Scalar::from)[..inputs.len() - 1];
-        let mut workspace = Memory::new(plan.workspace_bytes());
-        let launch =
-            Launch { inputs: &inputs, outputs: &[output], scalars, workspace: workspace.address() };
-        // SAFETY: each operand has memory of its own for its whole span, as has the workspace.
-        unsafe { plan.run(&launch, threads) };
-        let bytes = workspace.bytes();
-        let mut guards =
-            bytes[..GUARD_BYTES].iter().chain(&bytes[GUARD_BYTES + plan.workspace_bytes()..]);
-        assert!(guards.all(|&byte| byte == FILLER), "{} overran its workspace", plan.why());
-        case.output.memory
+        with_workspace(
+            plan.workspace_bytes(),
+            || plan.why(),
+            |workspace| {
+                let launch = Launch { inputs: &inputs, outputs: &[output], scalars, workspace };
+                // SAFETY: each operand has memory of its own for its whole span, as has the workspace.
+                unsafe { plan.run(&launch, threads) };
+            },
+        );
+        case.output.array.memory
     }
 
     /// Runs `plan`, and compares the output, its gaps and its guard zones with `expected`.

@@ -20,9 +20,10 @@ use case::{Addend, Case};
 use generate::{Types, dense, random, uniform};
 
 /// A phrase from the explanation of each way to run. The first is for unconverted operands only.
-const PATHS: [&str; 10] = [
+const PATHS: [&str; 11] = [
     "small matrices",
     "dot products",
+    "both factors read in place",
     "one factor read in place",
     "one factor packed",
     "transposed along the depth",
@@ -164,7 +165,7 @@ fn shapes_take_the_paths_meant_for_them() {
         ("mk,kn->mn", &[301, 67, 3], 0, "dot products"),
         ("km,nk->mn", &[530, 2, 65], 6, "dot products"),
         ("km,kn->nm", &[2000, 5, 7], 5, "sums split"),
-        ("km,k->m", &[40, 700], 1, "one factor read in place"),
+        ("km,k->m", &[40, 700], 1, "both factors read in place"),
         ("bmk,bkn->bmn", &[700, 4, 4, 4], 0, "small matrices"),
         ("bmk,bnk->bmn", &[300, 3, 5, 2], 0, "small matrices"),
         ("mk,kn->mn", &[3, 1501, 8], 0, "small matrices"),

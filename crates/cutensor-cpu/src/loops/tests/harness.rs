@@ -9,7 +9,8 @@ use cutensor_core::{BinaryOp, DType, Mode, Scalar, TensorDescriptor};
 use fastrand::Rng;
 
 use crate::loops::{Choices, LoopPlan};
-use crate::{HostBuffer, Isa, Threads};
+use crate::testing::{Array, with_workspace};
+use crate::{Isa, Threads};
 
 /// The label of an axis that a gather or a store indexes, and its extent.
 const INDEXED: char = '#';
@@ -97,16 +98,15 @@ impl Problem<'_> {
     pub fn check(&self, extents: &[usize], seed: u64) {
         let nest = self.nest(extents, seed);
         let mut rng = Rng::with_seed(seed);
-        let mut random = |access| Numbers::random(access, &mut rng);
+        let mut random = |access| random_array(access, &mut rng);
         let inputs: Vec<_> = nest.inputs().iter().map(&mut random).collect();
         let before = match self.is_in_place {
             true => inputs[..self.outputs.len()].to_vec(),
             false => nest.outputs().iter().map(random).collect(),
         };
-        let expected: Vec<_> =
-            plain_loops(&nest, &inputs, before.clone()).iter().map(Numbers::bytes).collect();
-        let input_bytes: Vec<_> = inputs.iter().map(Numbers::bytes).collect();
-        let output_bytes: Vec<_> = before.iter().map(Numbers::bytes).collect();
+        let bytes = |arrays: &[Array]| Vec::from_iter(arrays.iter().map(|it| it.memory.bytes()));
+        let expected = bytes(&plain_loops(&nest, &inputs, before.clone()));
+        let fenced: Vec<_> = inputs.iter().map(Array::fenced).collect();
         let ways = [(None, 1, false), (None, 3, true), (Some(0), 2, false)];
         let varied_isa = extents.iter().sum::<usize>() % Isa::available().count();
         for (position, isa) in Isa::available().enumerate() {
@@ -118,23 +118,15 @@ impl Problem<'_> {
                 let mut plan = LoopPlan::chosen(&nest, &|| 1, cap, isa, choices).unwrap();
                 assert!(plan.workspace_bytes() <= cap.unwrap_or(usize::MAX));
                 (plan.workers, plan.streams) = (workers, streams);
-                let mut actual = output_bytes.clone();
-                let outputs: Vec<_> = (before.iter().zip(&mut actual))
-                    .map(|(numbers, bytes)| numbers.address(bytes.as_mut_ptr()))
-                    .collect();
-                let mut addresses: Vec<_> = (inputs.iter().zip(&input_bytes))
-                    .map(|(numbers, bytes)| numbers.address(bytes.as_ptr()))
-                    .collect();
-                #[cfg(target_os = "linux")]
-                let _fenced: Vec<_> = (nest.inputs().iter().zip(&mut addresses))
-                    .map(|(access, address)| fence(access, address, workers != 2))
-                    .collect();
+                let mut actual = before.clone();
+                let outputs: Vec<_> = actual.iter_mut().map(Array::address).collect();
+                let mut addresses: Vec<_> = fenced.iter().map(|it| it.1).collect();
                 if self.is_in_place {
                     addresses[..outputs.len()].copy_from_slice(&outputs);
                 }
                 run(&plan, &addresses, &outputs);
                 assert!(
-                    actual == expected,
+                    bytes(&actual) == expected,
                     "{extents:?}, seed {seed}: {}\n{nest:?}",
                     plan.describe()
                 );
@@ -143,70 +135,33 @@ impl Problem<'_> {
     }
 }
 
-/// Moves the span of an input next to a page that faults.
-#[cfg(target_os = "linux")]
-fn fence(access: &Access, address: &mut usize, touches_end: bool) -> crate::fence::Fenced {
-    let (span, size) = (access.tensor.span(), access.dtype().size());
-    let below = span.start.unsigned_abs() * size;
-    let start = std::ptr::with_exposed_provenance(*address - below);
-    // SAFETY: the tests give buffers that cover the span of each tensor.
-    let bytes = unsafe { std::slice::from_raw_parts(start, span.len() * size) };
-    let fenced = crate::fence::Fenced::new(bytes, touches_end);
-    *address = fenced.address + below;
-    fenced
-}
-
 /// Runs on a dirty workspace, and checks that nothing is written beyond it.
 pub fn run(plan: &LoopPlan, inputs: &[usize], outputs: &[usize]) {
-    let mut workspace = HostBuffer::zeroed(plan.workspace_bytes() + 256).unwrap();
-    workspace.as_mut_slice().fill(0xa5);
-    let launch = Launch {
-        inputs: &inputs.iter().copied().map(Source::Address).collect::<Vec<_>>(),
-        outputs,
-        scalars: &SCALARS.map(Scalar::from),
-        workspace: workspace.as_mut_slice().as_mut_ptr().expose_provenance(),
+    let inputs = &inputs.iter().copied().map(Source::Address).collect::<Vec<_>>();
+    with_workspace(
+        plan.workspace_bytes(),
+        || plan.describe(),
+        |workspace| {
+            let launch = Launch { inputs, outputs, scalars: &SCALARS.map(Scalar::from), workspace };
+            // SAFETY: the tests give buffers that cover the span of each tensor.
+            unsafe { plan.run(&launch, &Threads::current()) };
+        },
+    );
+}
+
+fn random_array(access: &Access, rng: &mut Rng) -> Array {
+    let mut array = Array::new(&access.tensor, rng.usize(16..32));
+    access.tensor.span().for_each(|offset| array.set(offset, f64::from(rng.i8(-3..5)).into()));
+    array
+}
+
+/// The offset of the element for a point, if the tensor has the row.
+fn place(nest: &Nest, access: &Access, point: usize, row: f64) -> Option<isize> {
+    let row_offset = match access.rows {
+        Some(rows) if row < 0.0 || row >= rows.count as f64 => return None,
+        rows => rows.map_or(0, |rows| row as isize * rows.stride),
     };
-    // SAFETY: the tests give buffers that cover the span of each tensor.
-    unsafe { plan.run(&launch, &Threads::current()) };
-    assert!(workspace.as_slice()[plan.workspace_bytes()..].iter().all(|&byte| byte == 0xa5));
-}
-
-/// The span of a tensor, with a margin on both sides.
-#[derive(Clone)]
-struct Numbers {
-    values: Vec<f64>,
-    origin: isize,
-    dtype: DType,
-}
-
-impl Numbers {
-    fn random(access: &Access, rng: &mut Rng) -> Self {
-        let (span, margin, dtype) = (access.tensor.span(), rng.usize(16..32), access.dtype());
-        let values = (0..span.len() + 2 * margin).map(|_| rng.i8(-3..5).into()).collect();
-        Self { values, origin: margin as isize - span.start, dtype }
-    }
-
-    fn bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.values.len() * self.dtype.size());
-        for &value in &self.values {
-            let bits = Scalar::from(value).to_bits(self.dtype);
-            bytes.extend_from_slice(&bits.to_le_bytes()[..self.dtype.size()]);
-        }
-        bytes
-    }
-
-    fn address(&self, bytes: *const u8) -> usize {
-        bytes.expose_provenance() + self.origin as usize * self.dtype.size()
-    }
-
-    /// Where the element for a point is, if the tensor has the row.
-    fn place(&self, nest: &Nest, access: &Access, point: usize, row: f64) -> Option<usize> {
-        let row_offset = match access.rows {
-            Some(rows) if row < 0.0 || row >= rows.count as f64 => return None,
-            rows => rows.map_or(0, |rows| row as isize * rows.stride),
-        };
-        Some((self.origin + offset(nest, &access.strides, point) + row_offset) as usize)
-    }
+    Some(offset(nest, &access.strides, point) + row_offset)
 }
 
 fn offset(nest: &Nest, strides: &[isize], mut point: usize) -> isize {
@@ -231,11 +186,11 @@ fn apply(operator: BinaryOp, x: f64, y: f64) -> f64 {
     }
 }
 
-fn plain_loops(nest: &Nest, inputs: &[Numbers], mut outputs: Vec<Numbers>) -> Vec<Numbers> {
+fn plain_loops(nest: &Nest, inputs: &[Array], mut outputs: Vec<Array>) -> Vec<Array> {
     let (length, points) = (nest.reduced_size(), nest.kept_size() * nest.reduced_size());
     let read = |input: usize, point, row| {
-        let place = inputs[input].place(nest, &nest.inputs()[input], point, row);
-        place.map_or(0.0, |place| inputs[input].values[place])
+        let place = place(nest, &nest.inputs()[input], point, row);
+        place.map_or(0.0, |place| inputs[input].get(place).re)
     };
     let mut values: Vec<Vec<f64>> = vec![];
     for &instruction in nest.program().instructions() {
@@ -274,8 +229,8 @@ fn plain_loops(nest: &Nest, inputs: &[Numbers], mut outputs: Vec<Numbers>) -> Ve
         let (output, access) = (&mut outputs[store.output], &nest.outputs()[store.output]);
         for (point, &value) in values[store.value].iter().enumerate() {
             let row = store.row.map_or(0.0, |row| values[row][point]);
-            if let Some(place) = output.place(nest, access, point, row) {
-                output.values[place] = value;
+            if let Some(place) = place(nest, access, point, row) {
+                output.set(place, value.into());
             }
         }
     }
