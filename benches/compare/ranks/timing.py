@@ -94,7 +94,9 @@ def compare(
         for name, command in commands.items():
             for ranks in (1, 2):
                 shutil.rmtree(folder / "saved", ignore_errors=True)
-                reports.setdefault((name, ranks), []).append(run(ranks, command))
+                report = run(ranks, command)
+                print(f"{name} on {ranks}: {report['best_seconds']:.2f} s", file=sys.stderr)
+                reports.setdefault((name, ranks), []).append(report)
                 amplitudes.append(np.load(folder / "result.npy"))
                 (folder / "result.npy").unlink()
     np.testing.assert_allclose(amplitudes, amplitudes[0], rtol=TOLERANCE)
