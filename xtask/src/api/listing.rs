@@ -14,6 +14,9 @@ use crate::workspace::{cargo, run, target, unstable_rustdoc};
 const LIBRARIES: [&str; 5] =
     ["cutensor", "cutensor-distributed", "cutensor-fused", "cutensor-graph", "cutensor-sys"];
 
+/// The implementation crates whose items `cutensor` re-exports.
+const SOURCES: [&str; 2] = ["cutensor-core", "cutensor-cuda"];
+
 /// What Rust 1.95 writes and the pinned `public-api` reads.
 const FORMAT_VERSION: u64 = 57;
 
@@ -28,15 +31,17 @@ pub fn toolchain_advice() -> String {
 /// Each library's name and items, with all features on.
 pub fn of_every_library() -> Result<Vec<(&'static str, Vec<Line>)>> {
     run(cargo()
-        .args(["doc", "--quiet", "--no-deps", "--all-features", "--package", "cutensor-core"])
-        .args(LIBRARIES.iter().flat_map(|library| ["--package", library]))
+        .args(["doc", "--quiet", "--no-deps", "--all-features"])
+        .args(SOURCES.iter().chain(&LIBRARIES).flat_map(|library| ["--package", library]))
         .env("RUSTDOC", unstable_rustdoc())
         .env("RUSTDOCFLAGS", "-Z unstable-options --output-format json"))?;
     let list = |library| {
         let document = read(library)?;
         let mut lines = lines_of(&document)?;
         if library == "cutensor" {
-            lines.extend(lines_of(&reexported(read("cutensor-core")?, &document))?);
+            for source in SOURCES {
+                lines.extend(lines_of(&reexported(read(source)?, &document))?);
+            }
         }
         // Each `impl` block of a type has a line, and an implementation is listed under its trait too.
         let mut seen = HashSet::new();
@@ -59,21 +64,21 @@ fn read(package: &str) -> Result<Value> {
     Ok(document)
 }
 
-/// `core`, cut down to what `facade` re-exports and named as that is. The JSON of a crate does not
+/// `source`, cut down to what `facade` re-exports and named as that is. The JSON of a crate does not
 /// describe the items of another.
-fn reexported(mut core: Value, facade: &Value) -> Value {
+fn reexported(mut source: Value, facade: &Value) -> Value {
     let entries = |table: &Value| table.as_object().cloned().unwrap_or_default();
     let used: Vec<Value> = (entries(&facade["index"]).values())
         .map(|item| facade["paths"][item["inner"]["use"]["id"].to_string()]["path"].clone())
         .collect();
-    let ids: Vec<Value> = (entries(&core["paths"]).iter())
+    let ids: Vec<Value> = (entries(&source["paths"]).iter())
         .filter(|(_, entry)| entry["crate_id"] == 0 && used.contains(&entry["path"]))
-        .map(|(id, _)| core["index"][id]["id"].clone())
+        .map(|(id, _)| source["index"][id]["id"].clone())
         .collect();
-    let root = core["root"].to_string();
-    core["index"][&root]["name"] = "cutensor".into();
-    core["index"][&root]["inner"]["module"]["items"] = ids.into();
-    core
+    let root = source["root"].to_string();
+    source["index"][&root]["name"] = "cutensor".into();
+    source["index"][&root]["inner"]["module"]["items"] = ids.into();
+    source
 }
 
 fn lines_of(document: &Value) -> Result<Vec<Line>> {
@@ -116,7 +121,7 @@ fn path_shortener(own_name: &str) -> Result<impl Fn(&str) -> String> {
         let shorten = |found: &Captures<'_>| match &found[1] {
             name if name == own_name => found[0].to_owned(),
             // Users know these under the name of the crate that re-exports them.
-            "cutensor_core" => "cutensor::".to_owned(),
+            "cutensor_core" | "cutensor_cuda" => "cutensor::".to_owned(),
             "std" | "core" | "alloc" => String::new(),
             name => format!("{name}::"),
         };
